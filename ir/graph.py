@@ -1,0 +1,129 @@
+"""Graphs in single-assignment form. Nothing here changes after it is built.
+
+A pass builds a new graph that shares values and nodes with the old one. A replacement node can
+produce the very values of the node that it replaces, so their readers need no rewiring.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from axfuse.ir.operator import Operator
+from axfuse.ir.types import UNKNOWN, TensorType
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """Values compare by identity. The name is for people, and need not be unique."""
+
+    type: TensorType = UNKNOWN
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    operator: Operator
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @property
+    def output(self) -> Value:
+        (only,) = self.outputs
+        return only
+
+    @property
+    def label(self) -> str:
+        """How messages refer to this node."""
+        kind, name = self.operator.kind(), self.operator.name
+        return f"{kind} {name!r}" if name else kind
+
+    def reading(self, substitutes: Mapping[Value, Value]) -> "Node":
+        """This node with some of its inputs exchanged."""
+        inputs = tuple(substitutes.get(value, value) for value in self.inputs)
+        return self if inputs == self.inputs else replace(self, inputs=inputs)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """Nodes are in execution order."""
+
+    inputs: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Value, ...]
+
+    @cached_property
+    def producers(self) -> Mapping[Value, Node]:
+        return {value: node for node in self.nodes for value in node.outputs}
+
+    @cached_property
+    def readers(self) -> Mapping[Value, Sequence[Node]]:
+        """The nodes that read each value, once each. Being a graph output is not a read."""
+        readers: dict[Value, list[Node]] = {value: [] for value in (*self.inputs, *self.producers)}
+        for node in self.nodes:
+            for value in dict.fromkeys(node.inputs):
+                readers[value].append(node)
+        return readers
+
+    @cached_property
+    def last_uses(self) -> tuple[tuple[Value, ...], ...]:
+        """For each node, the values that nothing needs once it has run."""
+        needed = set(self.outputs)
+        dying = []
+        for node in reversed(self.nodes):
+            touched = dict.fromkeys((*node.inputs, *node.outputs))
+            dying.append(tuple(value for value in touched if value not in needed))
+            needed.update(touched)
+        return tuple(reversed(dying))
+
+    def between(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> "Graph":
+        """The part that computes `outputs` from `inputs`."""
+        inputs, outputs = tuple(inputs), tuple(outputs)
+        given = set(inputs)
+        needed = set(outputs) - given
+        nodes = []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                nodes.append(node)
+                needed.update(value for value in node.inputs if value not in given)
+        return Graph(inputs, tuple(reversed(nodes)), outputs)
+
+    def __repr__(self) -> str:
+        return f"<{len(self.nodes)} nodes>"
+
+    def __str__(self) -> str:
+        from axfuse.ir.printer import to_text  # The printer imports this module.
+
+        return to_text(self)
+
+
+class Builder:
+    """Collects nodes in order, inferring the type of each result."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Value] = []
+        self.nodes: list[Node] = []
+
+    def input(self, type: TensorType = UNKNOWN, name: str = "") -> Value:
+        self.inputs.append(Value(type, name))
+        return self.inputs[-1]
+
+    def node(self, operator: Operator, *inputs: Value) -> Node:
+        types = operator.infer(*(value.type for value in inputs))
+        self.nodes.append(Node(operator, inputs, tuple(map(Value, types))))
+        return self.nodes[-1]
+
+    def add(self, operator: Operator, *inputs: Value) -> Value:
+        """Append an operator that has one result."""
+        return self.node(operator, *inputs).output
+
+    def inline(self, graph: Graph, *inputs: Value) -> tuple[Value, ...]:
+        """Append a copy of `graph` that reads `inputs`, and return its outputs."""
+        copies = dict(zip(graph.inputs, inputs, strict=True))
+        for node in graph.nodes:
+            outputs = tuple(replace(value) for value in node.outputs)
+            self.nodes.append(replace(node.reading(copies), outputs=outputs))
+            copies.update(zip(node.outputs, outputs, strict=True))
+        return tuple(copies[value] for value in graph.outputs)
+
+    def finish(self, *outputs: Value) -> Graph:
+        return Graph(tuple(self.inputs), tuple(self.nodes), outputs)

@@ -1,0 +1,164 @@
+"""The one kind of operator: what users put in a pipeline, a node holds and a rule matches."""
+
+import copy
+import dataclasses
+import re
+from abc import ABCMeta, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import numpy as np
+
+from axfuse.ir.types import UNKNOWN, TensorType
+
+_registry: dict[str, type["Operator"]] = {}
+OPERATORS: Mapping[str, type["Operator"]] = MappingProxyType(_registry)
+
+
+@dataclass_transform(field_specifiers=(dataclasses.field,))
+class _OperatorClass(ABCMeta):
+    """Makes every operator a dataclass, and counts edits only once it is built."""
+
+    def __init__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> None:
+        super().__init__(name, bases, body)
+        dataclasses.dataclass(cls, eq=False, repr=False)  # type: ignore[arg-type]
+        for key, declared in body.items():
+            # Kept for a class that is also decorated with @dataclass, and so processed twice.
+            if isinstance(declared, dataclasses.Field) and not hasattr(cls, key):
+                setattr(cls, key, declared)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        operator = super().__call__(*args, **kwargs)
+        vars(operator)["_revision"] = 0
+        return operator
+
+
+class Operator(metaclass=_OperatorClass):
+    """Subclass with annotated fields and a `__call__` that defines what the operator means.
+
+    A field annotated `Annotated[T, convert]` passes through `convert`, which returns the value
+    to store or raises `ValueError`. `__post_init__` checks fields against each other. Both run
+    again whenever a field is set.
+    """
+
+    name: str = dataclasses.field(default="", kw_only=True)
+
+    stateful: ClassVar[bool] = False
+    """A stateful operator keeps its one instance in a pipeline and is never fused."""
+
+    registered: ClassVar[bool] = True
+    """Whether subclasses claim their snake_case name, by which pipelines refer to them."""
+
+    def __init_subclass__(cls) -> None:
+        if cls.registered and not getattr(cls.__call__, "__isabstractmethod__", False):
+            _register(cls)
+
+    @abstractmethod
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the result. A plain tuple stands for several results."""
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        """The type of each result. Raises `ValueError` for inputs that cannot work."""
+        return (UNKNOWN,)
+
+    @classmethod
+    def kind(cls) -> str:
+        """The class name in snake_case."""
+        return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
+
+    def parameters(self) -> dict[str, Any]:
+        """Every field but `name`."""
+        fields = dataclasses.fields(self)
+        return {f.name: getattr(self, f.name) for f in fields if f.init and f.name != "name"}
+
+    def snapshot(self) -> Self:
+        """A copy that later edits don't reach."""
+        return self if self.stateful else copy.copy(self)
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        field = self.__dataclass_fields__.get(key)
+        if field is None:
+            if type(self).__module__.startswith("axfuse.") and not key.startswith("_"):
+                raise AttributeError(
+                    f"{self.kind()} has no parameter {key!r}; "
+                    f"it has {', '.join(self.parameters()) or 'none'}"
+                )
+            return object.__setattr__(self, key, value)
+        for convert in filter(callable, getattr(field.type, "__metadata__", ())):
+            try:
+                value = convert(value)
+            except ValueError as error:
+                raise ValueError(f"{self.kind()}: {key} {error}, not {value!r}") from None
+        if "_revision" not in vars(self) or self.stateful:
+            return object.__setattr__(self, key, value)
+        # The edit is tried on a copy, so that a refused value changes nothing.
+        edited = copy.copy(self)
+        revision = vars(edited).pop("_revision")
+        object.__setattr__(edited, key, value)
+        if check := getattr(edited, "__post_init__", None):
+            check()
+        vars(self).update(vars(edited), _revision=revision + 1)
+
+    def __eq__(self, other: object) -> bool:
+        if self is other or type(other) is not type(self):
+            return self is other
+        return self.name == other.name and _equal(
+            tuple(self.parameters().values()), tuple(other.parameters().values())
+        )
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        shown = [
+            f"{field.name}={summarize(value)}"
+            for field in sorted(dataclasses.fields(self), key=lambda field: field.name == "name")
+            if field.repr and not _equal(value := getattr(self, field.name, None), field.default)
+        ]
+        return f"{self.kind()}({', '.join(shown)})"
+
+
+class Primitive(Operator):
+    """An operator that only axfuse puts in graphs. Its name stays free for users' operators."""
+
+    registered = False
+
+
+def revision(operator: Operator) -> int:
+    """How often a field has been set since the operator was built."""
+    return int(vars(operator).get("_revision", 0))
+
+
+def summarize(value: Any) -> str:
+    """Short text for a parameter, the same in every process."""
+    if isinstance(value, np.ndarray):
+        if value.size > 4:
+            return str(TensorType.of(value))
+        return np.array2string(value.squeeze(), separator=", ").replace("\n", "")
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(summarize, value))})"
+    if isinstance(value, np.dtype):
+        return value.name
+    return getattr(value, "__name__", None) or repr(value)
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return type(a) is type(b) and a.dtype == b.dtype and np.array_equal(a, b)
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list):
+        return len(a) == len(b) and all(map(_equal, a, b))
+    return a is b or (a == b) is True
+
+
+def _register(cls: type[Operator]) -> None:
+    def origin(of: type) -> str:
+        return f"{of.__module__}.{of.__qualname__}"
+
+    holder = _registry.get(cls.kind(), cls)
+    if origin(holder) != origin(cls):
+        raise ValueError(
+            f"{origin(cls)} needs the operator name {cls.kind()!r}, "
+            f"which belongs to {origin(holder)}; rename the class"
+        )
+    _registry[cls.kind()] = cls

@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_code_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AXFUSE_CACHE_DIR", str(tmp_path_factory.mktemp("code")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real models and photos, which cannot ship with the project."""
+    folder = Path(os.environ.get("AXFUSE_TEST_DATA", ROOT.parent / "shared"))
+    if not (folder / "models").is_dir():
+        pytest.skip("needs real models and photos: set AXFUSE_TEST_DATA to their folder")
+    return folder
