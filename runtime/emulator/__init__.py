@@ -1,0 +1,1 @@
+"""Runs device segments as native code, with the same bits as their NumPy meaning."""

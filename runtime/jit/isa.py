@@ -1,0 +1,60 @@
+"""The instruction sets that code is generated for, and the choice among them."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from axfuse.runtime.environment import forced_isa
+
+REFERENCE = "reference"
+
+
+@dataclass(frozen=True)
+class Isa:
+    """`lanes` counts the 32-bit numbers in a vector, and `registers` the vectors in the CPU."""
+
+    name: str
+    lanes: int
+    registers: int
+    architecture: str = ""
+    features: tuple[str, ...] = ()
+
+    @property
+    def runs_here(self) -> bool:
+        return _host_features().issuperset(self.features)
+
+
+AVX512VNNI = Isa(
+    "avx512vnni", 16, 32, "x86_64", ("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
+)
+AVX2 = Isa("avx2", 8, 16, "x86_64", ("avx2",))
+NEONDOT = Isa("neondot", 4, 32, "aarch64", ("dotprod",))
+GENERIC = Isa("generic", 4, 16)
+
+ISAS = {isa.name: isa for isa in (AVX512VNNI, AVX2, NEONDOT, GENERIC)}
+"""Fastest first."""
+
+
+def select_isa() -> Isa | None:
+    """What `AXFUSE_ISA` asks for, or else this CPU's best. `None` asks for the NumPy reference."""
+    name = forced_isa()
+    if name == REFERENCE:
+        return None
+    usable = [isa.name for isa in ISAS.values() if isa.runs_here]
+    if name and name not in usable:
+        problem = "this CPU cannot run it" if name in ISAS else "no instruction set has that name"
+        raise ValueError(
+            f"AXFUSE_ISA is {name!r}, but {problem}; "
+            f"unset it, or choose from {', '.join(usable)}, {REFERENCE}"
+        )
+    return ISAS[name or usable[0]]
+
+
+@cache
+def _host_features() -> frozenset[str]:
+    from llvmlite import binding
+
+    try:
+        features = binding.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot inspect every platform's CPU.
+        return frozenset()
+    return frozenset(name for name, present in features.items() if present)

@@ -1,0 +1,104 @@
+"""Turns a generator into a kernel that Python can call, compiling it at most once."""
+
+import ctypes
+import hashlib
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from axfuse.runtime.jit import cache as disk
+from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit.values import Pointer
+
+Generator: TypeAlias = Callable[..., None]
+"""Takes a `Function` and its settings, and fills the function in."""
+
+_lock = threading.Lock()
+_linked: dict[str, "Kernel"] = {}
+
+
+class Kernel:
+    """Call it with arrays and numbers. It runs without the GIL, and trusts the arrays' sizes."""
+
+    def __init__(self, address: int, signature: str) -> None:
+        self.address = address
+        result, *parameters = signature.split()
+        self._arrays = [np.dtype(x[1:]) if x[0] == "*" else None for x in parameters]
+        self._call = ctypes.CFUNCTYPE(*map(_ctype, (result, *parameters)))(address)
+
+    def __call__(self, *arguments: Any) -> Any:
+        pairs = zip(arguments, self._arrays, strict=True)
+        return self._call(*[x if dtype is None else _address(x, dtype) for x, dtype in pairs])
+
+
+def native(generate: Generator, isa: Isa, *settings: Hashable) -> Kernel:
+    """The kernel that `generate(function, *settings)` describes.
+
+    Kernels are cached by the `repr` of their settings and by the source in the generator's
+    folder, so those must decide the code. Data such as weights belongs in arguments.
+    """
+    from axfuse.runtime.jit import llvm  # Loading LLVM takes a while.
+
+    if not isa.runs_here:
+        raise ValueError(f"this CPU cannot run {isa.name} code")
+    origin = generate.__module__, generate.__qualname__, _version(generate.__module__)
+    key = hashlib.sha256(repr((origin, llvm.platform(), isa, settings)).encode()).hexdigest()[:40]
+    name = f"{generate.__name__}_{key}"
+    with _lock:
+        if key not in _linked:
+            entry = disk.read(key)
+            if entry is None:
+                function = _generated(generate, isa, *settings)
+                code = llvm.object_code(function.text(name), isa)
+                entry = _signature(function).encode() + b"\n" + code
+                disk.write(key, entry)
+            signature, _, code = entry.partition(b"\n")
+            _linked[key] = Kernel(llvm.link(code, name), signature.decode())
+        return _linked[key]
+
+
+def assembly(generate: Generator, isa: Isa, *settings: Hashable) -> str:
+    """A kernel's instructions, for any instruction set."""
+    from axfuse.runtime.jit import llvm
+
+    with _lock:
+        return llvm.assembly(_generated(generate, isa, *settings).text(generate.__name__), isa)
+
+
+def _generated(generate: Generator, isa: Isa, *settings: Hashable) -> Function:
+    function = Function(isa)
+    generate(function, *settings)
+    return function
+
+
+@cache
+def _version(module: str) -> str:
+    """A digest of this toolkit, and of the folder that holds `module`."""
+    folders = Path(__file__).parent, Path(inspect.getfile(sys.modules[module])).parent
+    sources = (path for folder in folders for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _signature(function: Function) -> str:
+    result = "void" if function.result is None else function.result.dtype.name
+    parameters = ("*" * isinstance(x, Pointer) + x.dtype.name for x in function.parameters)
+    return " ".join((result, *parameters))
+
+
+def _ctype(spelling: str) -> Any:
+    if spelling == "void":
+        return None
+    return ctypes.c_void_p if spelling[0] == "*" else np.ctypeslib.as_ctypes_type(spelling)
+
+
+def _address(array: Any, dtype: np.dtype[Any]) -> int:
+    if not isinstance(array, np.ndarray) or array.dtype != dtype or not array.flags.c_contiguous:
+        raise TypeError(f"this kernel needs a contiguous {dtype} array")
+    return array.ctypes.data
