@@ -205,7 +205,7 @@ class Pointer:
         self.function.emit(f"store {value}, {self}, align 1")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Variable:
     """A value that loops and branches can change. It lives in a register."""
 
