@@ -5,6 +5,7 @@ import dataclasses
 import re
 from abc import ABCMeta, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -94,11 +95,13 @@ class Operator(metaclass=_OperatorClass):
             return object.__setattr__(self, key, value)
         # The edit is tried on a copy, so that a refused value changes nothing.
         edited = copy.copy(self)
-        revision = vars(edited).pop("_revision")
+        for held in vars(self):
+            if held == "_revision" or isinstance(getattr(type(self), held, None), cached_property):
+                del vars(edited)[held]
         object.__setattr__(edited, key, value)
         if check := getattr(edited, "__post_init__", None):
             check()
-        vars(self).update(vars(edited), _revision=revision + 1)
+        object.__setattr__(self, "__dict__", {**vars(edited), "_revision": revision(self) + 1})
 
     def __eq__(self, other: object) -> bool:
         if self is other or type(other) is not type(self):

@@ -1,0 +1,185 @@
+"""Operators whose every result element depends only on the input elements at that position.
+
+Each class is named after its ONNX operator, and a unary operator's fields after its attributes.
+"""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from axfuse.ir.operator import Primitive
+from axfuse.ir.types import Array, TensorType
+
+
+class Constant(Primitive):
+    """A tensor that is known ahead. Arithmetic and layers hold their constants as fields."""
+
+    value: Array
+
+    def __call__(self) -> Array:
+        return self.value
+
+    def infer(self) -> tuple[TensorType, ...]:
+        return (TensorType.of(self.value),)
+
+
+class Pointwise(Primitive):
+    """Inputs broadcast as in NumPy."""
+
+
+class Cast(Pointwise):
+    dtype: np.dtype[Any]
+
+    def __call__(self, x: Array) -> Array:
+        return x.astype(self.dtype)
+
+    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
+        return (x.with_dtype(self.dtype),)
+
+
+class Binary(Pointwise):
+    """Takes two float inputs, or one and `constant`, which is the second operand by default."""
+
+    constant: Array | None = None
+    constant_first: bool = False
+
+    function: ClassVar[Any]
+
+    def operands(self, *inputs: Any) -> tuple[Any, ...]:
+        if self.constant is None:
+            return inputs
+        return (self.constant, *inputs) if self.constant_first else (*inputs, self.constant)
+
+    def __call__(self, *inputs: Array) -> Array:
+        return np.asarray(type(self).function(*self.operands(*inputs)))
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        types = [TensorType.of(x) if x is self.constant else x for x in self.operands(*inputs)]
+        if len(types) != 2 or len({x.dtype for x in types if x.dtype is not None}) > 1:
+            raise ValueError(
+                f"two operands of one dtype are needed, not {', '.join(map(str, types))}"
+            )
+        static = all(x.is_static for x in types)
+        shape = np.broadcast_shapes(*(x.dims for x in types)) if static else None
+        return (TensorType(inputs[0].dtype, shape),)
+
+
+class Add(Binary):
+    function = np.add
+
+
+class Sub(Binary):
+    function = np.subtract
+
+
+class Mul(Binary):
+    function = np.multiply
+
+
+class Div(Binary):
+    function = np.divide
+
+
+class Pow(Binary):
+    function = np.power
+
+
+class Min(Binary):
+    function = np.minimum
+
+
+class Max(Binary):
+    function = np.maximum
+
+
+class PRelu(Binary):
+    @staticmethod
+    def function(x: Array, slope: Array) -> Array:
+        return np.where(x < 0, x * slope, x)
+
+
+class Unary(Pointwise):
+    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
+        return (x,)
+
+
+class Neg(Unary):
+    def __call__(self, x: Array) -> Array:
+        return -x
+
+
+class Abs(Unary):
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(np.abs(x))
+
+
+class Exp(Unary):
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(np.exp(x))
+
+
+class Relu(Unary):
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(np.maximum(x, 0))
+
+
+class LeakyRelu(Unary):
+    alpha: float = 0.01
+
+    def __call__(self, x: Array) -> Array:
+        return np.where(x < 0, x * self.alpha, x)
+
+
+class Elu(Unary):
+    alpha: float = 1.0
+
+    def __call__(self, x: Array) -> Array:
+        return np.where(x < 0, self.alpha * np.expm1(np.minimum(x, 0)), x)
+
+
+class Sigmoid(Unary):
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(np.exp(-np.logaddexp(0, -x)))
+
+
+class HardSigmoid(Unary):
+    alpha: float = 0.2
+    beta: float = 0.5
+
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(np.clip(self.alpha * x + self.beta, 0, 1))
+
+
+class HardSwish(Unary):
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(x * np.clip(x / 6 + 0.5, 0, 1))
+
+
+class Tanh(Unary):
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(np.tanh(x))
+
+
+class Softplus(Unary):
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(np.logaddexp(0, x))
+
+
+class Mish(Unary):
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(x * np.tanh(np.logaddexp(0, x)))
+
+
+class Erf(Unary):
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
+
+
+class Gelu(Unary):
+    approximate: str = "none"
+
+    def __call__(self, x: Array) -> Array:
+        if self.approximate == "tanh":
+            return np.asarray(x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+        return np.asarray(x / 2 * (1 + Erf()(x / math.sqrt(2))))

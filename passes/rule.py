@@ -1,0 +1,68 @@
+"""Rules: a pattern, and a function that returns its replacement or declines."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from axfuse.ir.graph import Graph, Node
+from axfuse.ir.operator import Operator
+from axfuse.passes.pattern import Binding, Chain, Match, check_pattern
+
+
+@dataclass(frozen=True)
+class Decline:
+    """A rule's answer when it cannot keep the results. `explain()` shows the reason."""
+
+    reason: str
+
+
+Replacement: TypeAlias = Operator | Sequence[Operator] | Graph
+"""One operator; a chain of them, which is empty to drop the match; or any graph."""
+
+Answer: TypeAlias = Replacement | Decline
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    pattern: Chain
+    function: Callable[..., Answer]
+
+    @property
+    def name(self) -> str:
+        return name_of(self.function)
+
+    @cached_property
+    def _takes_match(self) -> bool:
+        return "match" in inspect.signature(self.function).parameters
+
+    def answer(self, binding: Binding, match: Match) -> Answer:
+        # The function gets copies, so that editing them cannot harm the caller's graph.
+        def operators(bound: Node | tuple[Node, ...]) -> Any:
+            if isinstance(bound, Node):
+                return bound.operator.snapshot()
+            return tuple(map(operators, bound))
+
+        extras = {"match": match} if self._takes_match else {}
+        return self.function(*map(operators, binding), **extras)
+
+    def __call__(self, *operators: Any, **extras: Any) -> Answer:
+        """Call the function directly, as a unit test would."""
+        return self.function(*operators, **extras)
+
+
+def fusion(*pattern: Any) -> Callable[[Callable[..., Answer]], Rule]:
+    """Make a rule of a function that takes the matched operators, producer first.
+
+    `fusion(A, B)` matches a `B` that reads an `A`, and `A | C` matches either class.
+    `fusion([A, (B, C)], D)` matches a `D` with two inputs: from an `A`, and from a `B`, `C` chain.
+    `fusion([A, ...], D)` matches a `D` that reads only `A`s, which arrive as one tuple.
+    A parameter named `match` receives the `Match`, whose values carry their types.
+    """
+    check_pattern(pattern)
+    return lambda function: Rule(pattern, function)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", None) or repr(function)
