@@ -75,6 +75,15 @@ class Graph:
             needed.update(touched)
         return tuple(reversed(dying))
 
+    def result_types(self, given: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        """The outputs' types, for an operator that holds this graph and gets inputs of `given`."""
+        needed = [value.type for value in self.inputs]
+        if len(given) != len(needed) or not all(map(TensorType.agrees_with, given, needed)):
+            raise ValueError(
+                f"it takes {', '.join(map(str, needed))}, not {', '.join(map(str, given))}"
+            )
+        return tuple(value.type for value in self.outputs)
+
     def between(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> "Graph":
         """The part that computes `outputs` from `inputs`."""
         inputs, outputs = tuple(inputs), tuple(outputs)

@@ -1,6 +1,7 @@
 """Operators over the height and width of a float NCHW tensor."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import reduce
 
@@ -141,6 +142,64 @@ class Pad(Spatial):
 
     def output_size(self, channels: int, height: int, width: int) -> tuple[int, int, int]:
         return (channels, height + sum(self.pads[0::2]), width + sum(self.pads[1::2]))
+
+
+class Resize(Spatial):
+    """`coordinates` and `rounding` are ONNX's coordinate and nearest modes.
+
+    `scales` is given only where it is not the ratio of the sizes.
+    """
+
+    size: tuple[int, int]
+    mode: str = "nearest"
+    coordinates: str = "asymmetric"
+    rounding: str = "floor"
+    scales: tuple[float, float] | None = None
+
+    def positions(self, height: int, width: int) -> tuple[Array, Array]:
+        """Where in the input each output row, and each output column, is read."""
+        if self.size == (height, width):
+            return np.arange(height, dtype=np.float32), np.arange(width, dtype=np.float32)
+        return self._positions(0, height), self._positions(1, width)
+
+    def _positions(self, axis: int, old: int) -> Array:
+        # In float32, as onnxruntime does it: the precision decides which way a tie falls.
+        new = self.size[axis]
+        scale = np.float32(self.scales[axis] if self.scales else new / old)
+        source = np.arange(new, dtype=np.float32)
+        if scale != 1:
+            source = COORDINATES[self.coordinates](source, scale, old, new)
+        if self.mode == "nearest":
+            source = ROUNDINGS[self.rounding](source)
+        return np.asarray(np.clip(source, 0, old - 1), np.float32)
+
+    def channels_last(self, x: Array) -> Array:
+        for axis, source in enumerate(self.positions(*x.shape[1:3]), start=1):
+            low = source.astype(np.intp)
+            if self.mode == "nearest":
+                x = x.take(low, axis)
+            else:
+                share = (source - np.floor(source)).reshape(-1, *[1] * (3 - axis))
+                x = x.take(low, axis) * (1 - share) + x.take(low + 1, axis, mode="clip") * share
+        return x
+
+    def output_size(self, channels: int, height: int, width: int) -> tuple[int, int, int]:
+        return (channels, *self.size)
+
+
+COORDINATES: Mapping[str, Callable[[Array, np.float32, int, int], Array]] = {
+    "asymmetric": lambda x, scale, old, new: x / scale,
+    "half_pixel": lambda x, scale, old, new: (x + 0.5) / scale - 0.5,
+    "pytorch_half_pixel": lambda x, scale, old, new: (x + 0.5) / scale - 0.5 if new > 1 else x,
+    "tf_half_pixel_for_nn": lambda x, scale, old, new: (x + 0.5) / scale,
+    "align_corners": lambda x, scale, old, new: x * (old - 1) / max(new - 1, 1),
+}
+ROUNDINGS: Mapping[str, Callable[[Array], Array]] = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": lambda x: np.ceil(x.astype(np.float64) - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x.astype(np.float64) + 0.5),
+}
 
 
 def _window_sums(window: Window, x: Array) -> Array:

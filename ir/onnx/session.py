@@ -1,0 +1,109 @@
+"""Opens onnxruntime sessions, all with the same settings."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+from onnx import ModelProto, helper
+
+from axfuse.ir.onnx.files import load_onnx
+from axfuse.ir.onnx.protos import default_opset, make_model
+from axfuse.ir.threads import thread_count
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+# Every onnxruntime that axfuse accepts reads these. Newer ones are tried before they are used.
+_SAFE_IR_VERSION, _SAFE_OPSET = 10, 22
+_CPU = "CPUExecutionProvider"
+_FATAL_ONLY = 4
+
+
+def open_session(
+    model: ModelProto | bytes | Path, *, optimize: bool, provider: str | None = None
+) -> "InferenceSession":
+    """Without `optimize`, every node runs as it is written."""
+    if isinstance(model, Path):
+        model = load_onnx(model)
+    elif isinstance(model, bytes):
+        model = onnx.load_model_from_string(model)
+    return _open(_readable(model), optimize, provider or _CPU)
+
+
+class LazySession:
+    """Runs a model, as it is written, in a session that opens on first use. Thread-safe."""
+
+    def __init__(self, make: Callable[[], ModelProto]) -> None:
+        self._make = make
+        self._lock = threading.Lock()
+        self._opened: tuple[InferenceSession, list[str]] | None = None
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        with self._lock:
+            if self._opened is None:
+                model = self._make()
+                names = [value.name for value in model.graph.input]
+                self._opened = open_session(model, optimize=False), names
+        session, names = self._opened
+        if len(inputs) != len(names):
+            raise ValueError(f"{len(names)} inputs are needed, not {len(inputs)}")
+        return list(session.run(None, dict(zip(names, map(_feed, inputs), strict=True))))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LazySession, (self._make,)
+
+
+def _feed(value: Any) -> Any:
+    return np.asarray(value, order="C") if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _open(model: ModelProto, optimize: bool, provider: str) -> "InferenceSession":
+    import onnxruntime  # Slow to import, and a fused pipeline may never need it.
+
+    if provider not in (available := onnxruntime.get_available_providers()):
+        raise ValueError(f"onnxruntime has no provider {provider!r}; it has {', '.join(available)}")
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    levels = onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
+    options.intra_op_num_threads = thread_count()
+    options.inter_op_num_threads = 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = _FATAL_ONLY  # Errors arrive as exceptions.
+    providers = list(dict.fromkeys((provider, _CPU)))
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
+
+
+def _readable(model: ModelProto) -> ModelProto:
+    """The onnx package stamps models with versions that onnxruntime may not know yet."""
+    ir_version, opset = model.ir_version, default_opset(model)
+    while ir_version > _SAFE_IR_VERSION and not _reads(ir_version, _SAFE_OPSET):
+        ir_version -= 1
+    while opset > _SAFE_OPSET and not _reads(_SAFE_IR_VERSION, opset):
+        opset -= 1
+    if (ir_version, opset) == (model.ir_version, default_opset(model)):
+        return model
+    older = ModelProto()
+    older.CopyFrom(model)
+    older.ir_version = ir_version
+    for imports in (older.opset_import, *(function.opset_import for function in older.functions)):
+        for entry in imports:
+            if entry.domain in ("", "ai.onnx"):
+                entry.version = opset
+    return older
+
+
+@cache
+def _reads(ir_version: int, opset: int) -> bool:
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy")
+    probe = make_model([helper.make_node("Identity", ["x"], ["y"])], [x], [y], [], {"": opset})
+    probe.ir_version = ir_version
+    try:
+        _open(probe, False, _CPU)
+    except Exception:  # onnxruntime's errors share no narrower base class.
+        return False
+    return True
