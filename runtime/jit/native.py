@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from axfuse import ir
 from axfuse.runtime.jit import cache as disk
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
@@ -80,9 +81,10 @@ def _generated(generate: Generator, isa: Isa, *settings: Hashable) -> Function:
 
 @cache
 def _version(module: str) -> str:
-    """A digest of this toolkit, and of the folder that holds `module`."""
+    """A digest of this toolkit, the IR's definitions, and the folder that holds `module`."""
     folders = Path(__file__).parent, Path(inspect.getfile(sys.modules[module])).parent
-    sources = (path for folder in folders for path in sorted(folder.glob("*.py")))
+    sources = [path for folder in folders for path in sorted(folder.glob("*.py"))]
+    sources += sorted(Path(inspect.getfile(ir)).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

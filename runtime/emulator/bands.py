@@ -1,0 +1,138 @@
+"""The input rows under a band of output rows, copied to where a sliding window reads them best.
+
+The copy has the window's border, whole vectors of channels and the number type that the kernel
+multiplies, and it stays in cache. So inner loops have no edge cases and fixed strides, and
+tensors need no borders of their own.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from axfuse.ir.types import Array
+from axfuse.ir.windows import Window
+from axfuse.runtime.emulator.kernel import Task, Tensor, chunks, counted, part
+from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up, scratch, zero_padded
+from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.values import Index, Pointer, Value
+
+BAND_BYTES = 32 * 1024
+
+
+@dataclass(frozen=True)
+class Pixel:
+    """How a band holds a pixel: as `depth` numbers, each a code plus `shift`."""
+
+    dtype: type[np.integer]
+    depth: int
+    shift: int = 0
+
+
+@dataclass(frozen=True)
+class Band:
+    """Serves `rows` by `columns` outputs, which may reach beyond the result's edges."""
+
+    window: Window
+    source: tuple[int, ...]
+    pixel: Pixel
+    rows: int
+    columns: int
+    dense: bool
+    """Whether the source's pixels are `pixel.depth` bytes apart, so a row copies as one run."""
+
+    @classmethod
+    def over(
+        cls, source: View, window: Window, pixel: Pixel, rows: int = 0, column_unit: int = 1
+    ) -> Self:
+        """Without `rows`, the band takes as many as stay in cache."""
+        height, width = window.output_size(source.size)
+        if not rows:
+            row_bytes = source.size[1] * pixel.depth * np.dtype(pixel.dtype).itemsize
+            # Bands overlap, and one row of a wide tensor would be mostly overlap.
+            most = max(BAND_BYTES // (row_bytes * window.strides[0]), window.kernel[0])
+            rows = ceil_div(height, ceil_div(height, most))
+        dense = source.strides[2] == pixel.depth and source.offset % pixel.depth == 0
+        return cls(window, source.size, pixel, rows, round_up(width, column_unit), dense)
+
+    @property
+    def count(self) -> int:
+        """The bands in an image."""
+        return ceil_div(self.window.output_size(self.source)[0], self.rows)
+
+    @property
+    def height(self) -> int:
+        return (self.rows - 1) * self.window.strides[0] + self.window.span(0)
+
+    @property
+    def width(self) -> int:
+        return (self.columns - 1) * self.window.strides[1] + self.window.span(1)
+
+    def offset(self, row: Index, column: Index) -> Index:
+        return (row * self.width + column) * self.pixel.depth
+
+    def corner(self, row: Index, column: Index) -> Index:
+        """Where the window of an output starts."""
+        return self.offset(row * self.window.strides[0], column * self.window.strides[1])
+
+    def taps(self, f: Function) -> Iterator[tuple[Value, Index]]:
+        """Each position in the window: its number, and its offset from the corner."""
+        (height, width), (down, across) = self.window.kernel, self.window.dilations
+        for i in counted(f, height, unroll=3 if width <= 3 else 1):
+            for j in counted(f, width, unroll=7):
+                yield i * width + j, self.offset(i * down, j * across)
+
+    @contextmanager
+    def each_row(self, f: Function, task: Task) -> Iterator[tuple[Value, Value]]:
+        """Loop over the task's output rows, counted in the band and in the image."""
+        first = task.band * self.rows
+        height = self.window.output_size(self.source)[0]
+        with f.loop((height - first).minimum(self.rows)) as row:
+            yield row, first + row
+
+    def operands(self, source: View, border: Array) -> list[View]:
+        """`border` has a code for each channel."""
+        dtype, depth = self.pixel.dtype, self.pixel.depth
+        blank = zero_padded(border.astype(np.int32) + self.pixel.shift, depth).astype(dtype)
+        return [source, constant(blank), scratch(dtype, self.height * self.width * depth)]
+
+    def fill(self, f: Function, task: Task) -> Pointer:
+        """Take the band's operands, and copy the task's rows."""
+        source = task.tensor()
+        blank, band = task.array(self.pixel.dtype), task.array(self.pixel.dtype)
+        top, left = self.window.pads[0], min(self.window.pads[1], self.width)
+        copied = min(self.source[1], self.width - left)
+        first = task.band * (self.rows * self.window.strides[0]) - top
+        with f.loop(self.height) as row:
+            line, y = band + self.offset(row, 0), first + row
+            inside = (y >= 0) & (y < self.source[0])
+            self._repeat(f, blank, line, 0, inside.where(f.index(left), self.width))
+            with f.when(inside):
+                self._copy(f, source.row(y), line + self.offset(0, left), copied)
+                self._repeat(f, blank, line, left + copied, self.width)
+        return band
+
+    def _repeat(self, f: Function, blank: Pointer, line: Pointer, start: int, stop: Index) -> None:
+        with f.loop(start, stop) as column:
+            for channel, count in chunks(f, self.pixel.depth, self._lanes(f)):
+                line[self.offset(0, column) + channel] = (blank + channel).load(count)
+
+    def _copy(self, f: Function, source: Tensor, line: Pointer, pixels: int) -> None:
+        depth = self.pixel.depth
+        if self.dense:
+            self._convert(f, source.origin, line, pixels * depth, pixels * depth)
+        else:
+            with f.loop(pixels) as column:
+                self._convert(f, source.pixel(column), line + column * depth, self.source[2], depth)
+
+    def _convert(self, f: Function, codes: Pointer, to: Pointer, size: int, room: int) -> None:
+        lanes = self._lanes(f)
+        for start, count in chunks(f, size, lanes):
+            # Spare channels meet weights of zero, so they may hold anything.
+            vector = part((codes + start).load(count), 0, min(lanes, count + room - size))
+            to[start] = vector.astype(self.pixel.dtype) + self.pixel.shift
+
+    def _lanes(self, f: Function) -> int:
+        return 4 * f.isa.lanes // np.dtype(self.pixel.dtype).itemsize

@@ -1,0 +1,159 @@
+"""A layer's formula as vector code, from its sums to the int8 result in memory."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from axfuse.ir.device.formula import EXP2_COEFFICIENTS, EXP2_LIMIT, Formula
+from axfuse.runtime.emulator.kernel import Task, Tensor, chunks, counted, joined, part
+from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up
+from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.values import Index, Pointer, Value
+
+Reader: TypeAlias = Callable[[Value, Value, int], Value]
+"""Gives a formula's input at a column: from a channel on, at least so many numbers."""
+
+VECTORS = 4
+"""A formula is one long chain of steps, so this many vectors go through it side by side."""
+
+ROUNDER = 1.5 * 2**23
+"""Adding this rounds a small float32, and leaves the whole number in the sum's lowest bits."""
+
+
+def _exp2(x: Value) -> Value:
+    x = x.maximum(-EXP2_LIMIT).minimum(EXP2_LIMIT)
+    rounded = x + ROUNDER
+    rest = x - (rounded - ROUNDER)
+    c1, c2, c3 = EXP2_COEFFICIENTS
+    fraction = ((rest * c3 + c2) * rest + c1) * rest + 1
+    power: Value = fraction.view(np.int32) + (rounded.view(np.int32) << 23)
+    return power.view(np.float32)
+
+
+def _to_codes(x: Value) -> Value:
+    name = f"llvm.lrint.v{x.lanes}i32.v{x.lanes}f32"
+    whole = x.function.intrinsic(name, np.int32, x.lanes, x.maximum(-128).minimum(127))
+    # Clamping again costs nothing: it lets LLVM narrow with saturating instructions.
+    return whole.maximum(-128).minimum(127).astype(np.int8)
+
+
+_OPERATIONS: Mapping[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "min": Value.minimum,
+    "max": Value.maximum,
+    "exp2": _exp2,
+}
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """A formula without its constants' values. Operand `~k` is the constant number `k`.
+
+    The formula's last inputs are tensors in memory, and `depths` has their channel counts.
+    """
+
+    steps: tuple[tuple[str, tuple[int, ...]], ...]
+    constants: int
+    depths: tuple[int, ...]
+    width: int
+    channels: int
+
+    @classmethod
+    def of(cls, formula: Formula, tensors: Sequence[View], result: View) -> tuple[Self, list[View]]:
+        """The epilogue, and the operands that `bind` takes."""
+        _, width, channels = result.size
+        table = []
+
+        def numbered(operand: int | np.ndarray) -> int:
+            if isinstance(operand, int):
+                return operand
+            table.append(np.broadcast_to(operand, channels))
+            return -len(table)
+
+        steps = tuple((s.operation, tuple(map(numbered, s.operands))) for s in formula.steps)
+        epilogue = cls(steps, len(table), tuple(x.size[2] for x in tensors), width, channels)
+        constants = constant(np.array(table, np.float32))
+        return epilogue, [constants, *(x.broadcast() for x in tensors), result]
+
+    def bind(self, f: Function, task: Task) -> "Writer":
+        constants, tensors = task.array(np.float32), [task.tensor() for _ in self.depths]
+        return Writer(f, self, constants, tensors, task.tensor())
+
+    def evaluate(self, inputs: Sequence[Value], constants: Sequence[Value]) -> Value:
+        registers = [x.astype(np.float32) for x in inputs]
+        for operation, operands in self.steps:
+            values = (registers[x] if x >= 0 else constants[~x] for x in operands)
+            registers.append(_OPERATIONS[operation](*values))
+        return _to_codes(registers[-1])
+
+
+@dataclass(frozen=True)
+class Writer:
+    """An epilogue inside a kernel."""
+
+    f: Function
+    epilogue: Epilogue
+    constants: Pointer
+    tensors: Sequence[Tensor]
+    result: Tensor
+
+    def write(self, row: Value, *sums: Reader, first: Index = 0, count: int = 0) -> None:
+        """Finish a row of the result: all its channels, or `count` of them from `first` on."""
+        tensors = zip(self.tensors, self.epilogue.depths, strict=True)
+        readers = [*sums, *(_reader(x.row(row), depth) for x, depth in tensors)]
+        line = self.result.row(row)
+        for start, length in self._runs(count or self.epilogue.channels):
+            self._write_run(readers, line, start + first, length)
+
+    def _runs(self, channels: int) -> Iterator[tuple[Value, int]]:
+        """Cut channels into runs of four, two or one vectors."""
+        pair = 2 * self.f.isa.lanes
+        for start, count in chunks(self.f, channels, VECTORS * self.f.isa.lanes):
+            if pair < count <= pair + self.f.isa.lanes:
+                yield from ((start, pair), (start + pair, count - pair))
+            else:
+                yield start, count
+
+    def _write_run(self, readers: list[Reader], line: Tensor, channel: Value, count: int) -> None:
+        f, epilogue = self.f, self.epilogue
+        lanes = max(f.isa.lanes, 1 << (count - 1).bit_length())
+        pixels = VECTORS * f.isa.lanes // lanes if epilogue.width > 1 else 1
+        table = (
+            self.constants + channel + k * epilogue.channels for k in range(epilogue.constants)
+        )
+        constants = [joined([part(x.load(count), 0, lanes)] * pixels) for x in table]
+        for group in counted(f, ceil_div(epilogue.width, pixels)):
+            columns = [group * pixels + i for i in range(pixels)]
+            if epilogue.width % pixels:  # The last pixel is then written more than once.
+                columns = [column.minimum(epilogue.width - 1) for column in columns]
+            inputs = [
+                joined([part(read(column, channel, count), 0, lanes) for column in columns])
+                for read in readers
+            ]
+            codes = epilogue.evaluate(inputs, constants)
+            for i, column in enumerate(columns):
+                line.pixel(column)[channel] = part(codes, i * lanes, count)
+
+
+def _reader(line: Tensor, depth: int) -> Reader:
+    def read(column: Value, channel: Value, count: int) -> Value:
+        pixel = line.pixel(column)
+        return pixel.load() if depth == 1 else (pixel + channel).load(count)
+
+    return read
+
+
+def sums_reader(sums: Pointer, first: Value, channels: int) -> Reader:
+    """Reads a row of (pixel, channel) sums, for a block of `channels` that starts at `first`."""
+
+    def read(column: Value, channel: Value, count: int) -> Value:
+        lanes = sums.function.isa.lanes
+        return (sums + (channel - first) + column * channels).load(round_up(count, lanes))
+
+    return read

@@ -1,0 +1,81 @@
+"""The matrix product inside every dense convolution, one tile of registers at a time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from axfuse.ir.types import Array
+from axfuse.runtime.emulator.dot import dot_of
+from axfuse.runtime.emulator.views import ceil_div, round_up, zero_padded
+from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit.values import Pointer
+
+SUMS_IN_FLIGHT = 8
+"""With fewer independent sums than this, the multipliers wait for each other's results."""
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The sums that stay in registers: `pixels` by a block of `channels` output channels."""
+
+    isa: Isa
+    pixels: int
+    vectors: int
+
+    @classmethod
+    def covering(cls, isa: Isa, pixels: int, channels: int) -> Self:
+        """The tile that covers so many pixels and output channels in the least time."""
+        # Beside the sums, registers hold the weights, an activation and a product.
+        fitting = (
+            cls(isa, height, vectors)
+            for vectors in range(1, 7)
+            for height in range(1, (isa.registers - vectors - 2) // vectors + 1)
+        )
+        return min(fitting, key=lambda tile: tile.cost(pixels, channels))
+
+    @property
+    def channels(self) -> int:
+        return self.vectors * self.isa.lanes
+
+    def cost(self, pixels: int, channels: int) -> float:
+        products, loads = self.pixels * self.vectors, self.pixels + self.vectors
+        tiles = ceil_div(pixels, self.pixels) * ceil_div(channels, self.channels)
+        return tiles * (max(products, loads, SUMS_IN_FLIGHT) + loads / 2)
+
+    def pack(self, weight: Array) -> Array:
+        """Put (output channel, term) weights in the order that `multiply` reads them."""
+        dot = dot_of(self.isa)
+        weight = zero_padded(weight, round_up(len(weight), self.channels), axis=0)
+        words = np.ascontiguousarray(weight, dot.weight).view(np.int32)
+        return words.reshape(-1, self.channels, words.shape[1]).swapaxes(1, 2)
+
+    def multiply(
+        self,
+        f: Function,
+        terms: Iterable[tuple[Pointer, Pointer]],
+        pixel_stride: int,
+        bias: Pointer | None,
+        sums: Pointer,
+    ) -> None:
+        """Write the tile's `sums`, as (pixel, channel).
+
+        Each term is one word of the first pixel's activations, and a word for each channel's
+        weights. `pixel_stride` counts activations.
+        """
+        dot, lanes = dot_of(self.isa), self.isa.lanes
+        starts = range(0, self.channels, lanes)
+        zero = f.constant(0, np.int32, lanes)
+        initial = [zero if bias is None else (bias + start).load(lanes) for start in starts]
+        totals = [[f.variable(vector) for vector in initial] for _ in range(self.pixels)]
+        for activations, weights in terms:
+            vectors = [(weights + start).load(lanes) for start in starts]
+            for pixel, row in enumerate(totals):
+                word = (activations + pixel * pixel_stride).view(np.int32).load().splat(lanes)
+                for total, vector in zip(row, vectors, strict=True):
+                    total.value = dot(total.value, word, vector)
+        for pixel, row in enumerate(totals):
+            for start, total in zip(starts, row, strict=True):
+                sums[pixel * self.channels + start] = total.value

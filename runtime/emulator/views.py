@@ -1,0 +1,109 @@
+"""Where tensors lie, before any memory is allocated."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from axfuse.ir.types import Array
+
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Bytes that hold tensors: the caller's array, or a part of the arena."""
+
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Scratch(Buffer):
+    """Bytes that a kernel uses within one task."""
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Buffer):
+    data: NDArray[np.int8]
+
+
+@dataclass(frozen=True)
+class View:
+    """An NHWC tensor of bytes in a buffer. A pixel's channels are always adjacent."""
+
+    buffer: Buffer
+    offset: int = 0
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = (0, 0, 0)
+    """Between images, rows and pixels."""
+
+    @classmethod
+    def allocate(cls, shape: tuple[int, ...]) -> Self:
+        strides = tuple(math.prod(shape[axis:]) for axis in (1, 2, 3))
+        return cls(Buffer(math.prod(shape)), 0, shape, strides)
+
+    @classmethod
+    def temporary(cls, shape: tuple[int, ...]) -> Self:
+        """Images go through a segment one by one, so all of them can use the same memory."""
+        image = cls.allocate((1, *shape[1:]))
+        return replace(image, shape=shape, strides=(0, *image.strides[1:]))
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """Height, width and channels."""
+        return self.shape[1:]
+
+    def __getitem__(self, index: tuple[slice, ...]) -> Self:
+        axes = [range(size)[part] for size, part in zip(self.shape, index, strict=True)]
+        pairs = list(zip(axes, (*self.strides, 1), strict=True))
+        return replace(
+            self,
+            offset=self.offset + sum(axis.start * stride for axis, stride in pairs),
+            shape=tuple(map(len, axes)),
+            strides=tuple(axis.step * stride for axis, stride in pairs[:3]),
+        )
+
+    def channels(self, start: int, stop: int) -> Self:
+        return self[:, :, :, start:stop]
+
+    def broadcast(self) -> Self:
+        """This view with a single row or column repeating for ever."""
+        axes = zip(self.shape, self.strides, strict=False)
+        return replace(self, strides=tuple(0 if size == 1 else stride for size, stride in axes))
+
+
+def constant(array: Array) -> View:
+    """A kernel's table. As a tensor, it has the same pixel everywhere."""
+    data = aligned(array.nbytes)
+    data.view(array.dtype).reshape(array.shape)[...] = array
+    return View(Constant(data.size, data))
+
+
+def scratch(dtype: DTypeLike, count: int) -> View:
+    return View(Scratch(np.dtype(dtype).itemsize * count))
+
+
+def aligned(size: int) -> NDArray[np.int8]:
+    """Uninitialized bytes that start on a cache line."""
+    memory = np.empty(size + CACHE_LINE, np.int8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size]
+
+
+def ceil_div(size: int, unit: int) -> int:
+    return -(-size // unit)
+
+
+def round_up(size: int, unit: int) -> int:
+    return ceil_div(size, unit) * unit
+
+
+def zero_padded(array: Array, size: int, axis: int = -1) -> Array:
+    """`array` with one axis lengthened to `size`."""
+    if array.shape[axis] == size:
+        return array
+    padding = [(0, 0)] * array.ndim
+    padding[axis] = (0, size - array.shape[axis])
+    return np.pad(array, padding)

@@ -1,0 +1,133 @@
+"""Every form of the generator gives the bits of the NumPy reference."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from axfuse.ir.device.formula import Formula, Step, exp2
+from axfuse.ir.device.layers import Conv, Map
+from axfuse.ir.windows import Window
+from axfuse.runtime.emulator.engine import NativeSegment
+from axfuse.runtime.emulator.lowering import lower
+from axfuse.runtime.emulator.winograd import Winograd
+from axfuse.runtime.jit.isa import GENERIC, ISAS
+from support import programs
+from support.programs import floats
+
+BEST = next(isa for isa in ISAS.values() if isa.runs_here)
+
+# A form that this CPU lacks keeps its vectors, packing and tiles, with the dot product in plain IR.
+FORMS = {
+    name if isa.runs_here else f"{name}-portable": (
+        isa if isa.runs_here else replace(isa, features=BEST.features)
+    )
+    for name, isa in ISAS.items()
+}
+every_form = pytest.mark.parametrize("isa", FORMS.values(), ids=FORMS)
+
+
+def assert_exact(segment, buffers, isa):
+    expected, actual = segment(*buffers), NativeSegment(segment, isa)(*buffers)
+    assert type(actual) is type(expected)
+    pairs = zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]
+    for result, reference in pairs:
+        np.testing.assert_array_equal(result, reference, strict=True)
+
+
+@every_form
+@pytest.mark.parametrize("kind", programs.RandomProgram.KINDS)
+@settings(max_examples=4)
+@given(data=st.data())
+def test_each_kind_of_layer(isa, kind, data):
+    assert_exact(*data.draw(programs.segments([kind], max_layers=1)), isa)
+
+
+@every_form
+@settings(max_examples=12)
+@given(case=programs.segments())
+def test_whole_programs(isa, case):
+    assert_exact(*case, isa)
+
+
+@settings(max_examples=60)
+@given(case=programs.segments(["concat", "split_and_join", "channels", "max_pool"], max_layers=9))
+def test_tensors_that_share_memory(case):
+    assert_exact(*case, BEST)
+
+
+@every_form
+def test_byte_products_do_not_saturate(isa):
+    weight = np.array([-81, -80, 127], np.int8).reshape(1, 1, 1, 3)
+    finish = Formula((Step("add", (0, floats(3132 + 7))),))
+    conv = Conv(weight, np.zeros(1, np.int32), np.full(3, -128, np.int8), Window((1, 1)), finish)
+    x = (np.array([210, 198, 234]) - 128).astype(np.int8).reshape(1, 1, 1, 3)
+    assert NativeSegment(programs.single_layer(conv, x.shape), isa)(x).item() == 7
+
+
+def extreme_conv(depth):
+    """Its sums on codes of -128 are as large as they can be, and the bias cancels them."""
+    weight = np.full((2, 3, 3, depth), 127, np.int8)
+    weight[1] = -127
+    bias = 128 * weight.sum(axis=(1, 2, 3), dtype=np.int32) + np.int32(5)
+    conv = Conv(weight, bias, np.zeros(depth, np.int8), Window((3, 3)), Formula())
+    return programs.single_layer(conv, (1, 10, 10, depth))
+
+
+@every_form
+@pytest.mark.parametrize("depth", [229, 230])
+def test_the_largest_sums_are_exact(isa, depth):
+    result = NativeSegment(extreme_conv(depth), isa)(np.full((1, 10, 10, depth), -128, np.int8))
+    assert (result == 5).all()
+
+
+def test_winograd_stops_where_its_sums_would_wrap():
+    kernels = [lower(extreme_conv(depth), GENERIC).steps[0].kernel for depth in (229, 230)]
+    assert [isinstance(kernel, Winograd) for kernel in kernels] == [True, False]
+
+
+@every_form
+def test_every_bit_of_a_3x3_sum_counts(isa):
+    # Small weights keep the sums within int8, where no rounding can hide an error.
+    rng = np.random.default_rng(0)
+    weight = (rng.integers(-1, 2, (24, 3, 3, 9)) * (rng.random((24, 3, 3, 9)) < 0.03)).astype(
+        np.int8
+    )
+    window = Window((3, 3), pads=(1, 1, 1, 1))
+    conv = Conv(weight, np.zeros(24, np.int32), programs.codes(rng, 9), window, Formula())
+    segment = programs.single_layer(conv, (2, 37, 30, 9))
+    assert_exact(segment, programs.buffers_for(segment, rng), isa)
+
+
+@every_form
+@pytest.mark.parametrize("depthwise", [False, True])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_images_of_many_bands(isa, depthwise, stride):
+    rng = np.random.default_rng(1)
+    window = Window((3, 3), (stride, stride), (1, 1, 1, 1))
+    conv = programs.conv(rng, 40, 40, window, depthwise=depthwise)
+    segment = programs.single_layer(conv, (1, 61, 83, 40), rng=rng)
+    assert_exact(segment, programs.buffers_for(segment, rng), isa)
+
+
+@every_form
+def test_exp2_matches_to_its_last_bit(isa):
+    # Each channel's first code is 0. Subtracting the reference's result there, and scaling the
+    # difference up, turns one wrong bit into a saturated code.
+    x = floats(*np.linspace(-70, 70, 4001), *np.arange(-8, 8) + 0.5, *programs.ODD_FLOATS)
+    steps = ("add", (0, x)), ("exp2", (1,)), ("sub", (2, exp2(x))), ("mul", (3, floats(1e30)))
+    layer = Map(Formula(tuple(Step(*step) for step in steps)))
+    zeros = np.zeros((1, 1, 1, x.size), np.int8)
+    assert not NativeSegment(programs.single_layer(layer, zeros.shape), isa)(zeros).any()
+
+
+@every_form
+def test_ties_round_to_even_and_nan_is_lowest(isa):
+    scales = floats(0.5, 1.5, *programs.ODD_FLOATS)
+    segment = programs.single_layer(
+        Map(Formula((Step("mul", (0, scales)),))), (1, 1, 256, scales.size)
+    )
+    every_code = np.arange(-128, 128, dtype=np.int8).reshape(1, 1, 256, 1)
+    assert_exact(segment, [every_code.repeat(scales.size, axis=3)], isa)
