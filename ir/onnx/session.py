@@ -24,14 +24,18 @@ _FATAL_ONLY = 4
 
 
 def open_session(
-    model: ModelProto | bytes | Path, *, optimize: bool, provider: str | None = None
+    model: ModelProto | bytes | Path,
+    *,
+    optimize: bool,
+    provider: str | None = None,
+    threads: int | None = None,
 ) -> "InferenceSession":
     """Without `optimize`, every node runs as it is written."""
     if isinstance(model, Path):
         model = load_onnx(model)
     elif isinstance(model, bytes):
         model = onnx.load_model_from_string(model)
-    return _open(_readable(model), optimize, provider or _CPU)
+    return _open(_readable(model), optimize, provider or _CPU, threads or thread_count())
 
 
 class LazySession:
@@ -61,7 +65,7 @@ def _feed(value: Any) -> Any:
     return np.asarray(value, order="C") if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _open(model: ModelProto, optimize: bool, provider: str) -> "InferenceSession":
+def _open(model: ModelProto, optimize: bool, provider: str, threads: int) -> "InferenceSession":
     import onnxruntime  # Slow to import, and a fused pipeline may never need it.
 
     if provider not in (available := onnxruntime.get_available_providers()):
@@ -70,7 +74,7 @@ def _open(model: ModelProto, optimize: bool, provider: str) -> "InferenceSession
     options = onnxruntime.SessionOptions()
     levels = onnxruntime.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
-    options.intra_op_num_threads = thread_count()
+    options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = _FATAL_ONLY  # Errors arrive as exceptions.
@@ -103,7 +107,7 @@ def _reads(ir_version: int, opset: int) -> bool:
     probe = make_model([helper.make_node("Identity", ["x"], ["y"])], [x], [y], [], {"": opset})
     probe.ir_version = ir_version
     try:
-        _open(probe, False, _CPU)
+        _open(probe, False, _CPU, 1)
     except Exception:  # onnxruntime's errors share no narrower base class.
         return False
     return True
