@@ -7,10 +7,11 @@ from abc import ABCMeta, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Annotated, Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 
+from axfuse.ir.parameters import text
 from axfuse.ir.types import UNKNOWN, TensorType
 
 _registry: dict[str, type["Operator"]] = {}
@@ -23,11 +24,14 @@ class _OperatorClass(ABCMeta):
 
     def __init__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> None:
         super().__init__(name, bases, body)
-        dataclasses.dataclass(cls, eq=False, repr=False)  # type: ignore[arg-type]
+        generated = getattr(cls, "generated_init", True)
+        dataclasses.dataclass(cls, init=generated, eq=False, repr=False)  # type: ignore[arg-type]
         for key, declared in body.items():
             # Kept for a class that is also decorated with @dataclass, and so processed twice.
             if isinstance(declared, dataclasses.Field) and not hasattr(cls, key):
                 setattr(cls, key, declared)
+        if not cls.__abstractmethods__:
+            _register(cls)  # type: ignore[arg-type]
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         operator = super().__call__(*args, **kwargs)
@@ -43,7 +47,7 @@ class Operator(metaclass=_OperatorClass):
     again whenever a field is set.
     """
 
-    name: str = dataclasses.field(default="", kw_only=True)
+    name: Annotated[str, text] = dataclasses.field(default="", kw_only=True)
 
     stateful: ClassVar[bool] = False
     """A stateful operator keeps its one instance in a pipeline and is never fused."""
@@ -51,9 +55,8 @@ class Operator(metaclass=_OperatorClass):
     registered: ClassVar[bool] = True
     """Whether subclasses claim their snake_case name, by which pipelines refer to them."""
 
-    def __init_subclass__(cls) -> None:
-        if cls.registered and not getattr(cls.__call__, "__isabstractmethod__", False):
-            _register(cls)
+    generated_init: ClassVar[bool] = True
+    """False to inherit a hand-written `__init__`, which a generated one would hide."""
 
     @abstractmethod
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -158,6 +161,8 @@ def _register(cls: type[Operator]) -> None:
     def origin(of: type) -> str:
         return f"{of.__module__}.{of.__qualname__}"
 
+    if not cls.registered:
+        return
     holder = _registry.get(cls.kind(), cls)
     if origin(holder) != origin(cls):
         raise ValueError(

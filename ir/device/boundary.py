@@ -69,11 +69,14 @@ class TensorInfo:
         batch, height, width, channels = self.unpadded_shape
         return TensorType(np.dtype(np.float32), (batch, channels, height, width), "NCHW")
 
-    def pad(self, codes: Array) -> NDArray[np.int8]:
+    def blank(self) -> NDArray[np.int8]:
+        """A new buffer that is all padding."""
         buffer = np.empty(self.shape, np.int8)
-        buffer.reshape(-1, self.shape[2] * self.shape[3])[:] = np.tile(
-            self.blank_pixel, self.shape[2]
-        )
+        buffer[...] = np.tile(self.blank_pixel, (self.shape[2], 1))
+        return buffer
+
+    def pad(self, codes: Array) -> NDArray[np.int8]:
+        buffer = self.blank()
         buffer[self.interior] = codes
         return buffer
 

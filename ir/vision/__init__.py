@@ -1,0 +1,1 @@
+"""The operators of vision pipelines, from a frame to its results."""

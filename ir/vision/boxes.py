@@ -1,0 +1,87 @@
+"""Operators on decoded rows: `x0 y0 x1 y1 score class`, and further columns that pass through."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from axfuse.ir.operator import Operator
+from axfuse.ir.parameters import Count, Flag, Fraction, optional, several, whole
+from axfuse.ir.types import UNKNOWN, Array, TensorType
+from axfuse.ir.vision.geometry import Geometry, current_geometry
+
+
+def as_rows(step: Operator, rows: Any, columns: int = 6) -> Array:
+    rows = np.asarray(rows)
+    if rows.ndim != 2 or rows.shape[1] < columns or rows.dtype.kind not in "uif":
+        raise ValueError(
+            f"{step.kind()} takes rows of x0 y0 x1 y1 score class, with {columns} or more columns, "
+            f"not {TensorType.of(rows)}; put a decoder such as decode_detections before it"
+        )
+    return np.asarray(rows)
+
+
+class Nms(Operator):
+    """Greedy non-maximum suppression, best score first.
+
+    An overlap equal to the threshold survives, and equal scores keep their order.
+    """
+
+    iou_threshold: Fraction = 0.45
+    class_agnostic: Flag = False
+    max_boxes: Count = 300
+
+    def __call__(self, rows: Array) -> Array:
+        rows = self.ranked(rows)
+        x0, y0, x1, y1 = rows[:, :4].T.astype(np.float64)
+        areas = (x1 - x0) * (y1 - y0)
+        kept: list[int] = []
+        rest = np.arange(len(rows))
+        while len(rest) and len(kept) < self.max_boxes:
+            best, rest = rest[0], rest[1:]
+            kept.append(best)
+            width = np.minimum(x1[rest], x1[best]) - np.maximum(x0[rest], x0[best])
+            height = np.minimum(y1[rest], y1[best]) - np.maximum(y0[rest], y0[best])
+            with np.errstate(all="ignore"):
+                overlap = width * height / (areas[rest] + areas[best] - width * height)
+            beaten = (width > 0) & (height > 0) & (overlap > self.iou_threshold)
+            if not self.class_agnostic:
+                beaten &= rows[rest, 5] == rows[best, 5]
+            rest = rest[~beaten]
+        return rows[kept]
+
+    def ranked(self, rows: Array) -> Array:
+        rows = as_rows(self, rows, 5 if self.class_agnostic else 6)
+        return np.asarray(rows[np.argsort(-rows[:, 4].astype(np.float64), kind="stable")])
+
+    def infer(self, rows: TensorType) -> tuple[TensorType, ...]:
+        return (rows.with_shape((None, *rows.shape[1:])) if rows.shape else UNKNOWN,)
+
+
+class ToImageSpace(Operator):
+    """From the model's pixels to 0..1 of the frame. Boxes are clipped to it; keypoints are not.
+
+    `keypoint_cols` lists the columns that hold an x, with its y in the next.
+    """
+
+    keypoint_cols: Annotated[tuple[int, ...] | None, optional(several(whole(4)))] = None
+
+    def __call__(self, rows: Array, geometry: Geometry | None = None) -> Array:
+        geometry = current_geometry() if geometry is None else geometry
+        if not isinstance(geometry, Geometry):
+            raise ValueError(
+                "to_image_space takes one array of rows and needs to know how the image was "
+                "prepared; put the built-in image operators in the same pipeline, or call them "
+                "all inside `with op.frame_context(image):`"
+            )
+        keypoints = self.keypoint_cols or ()
+        rows = as_rows(self, rows, max(keypoints, default=2) + 2).astype(np.float32)
+        (width, height), (sx, sy), (ox, oy) = geometry.frame, geometry.scale, geometry.offset
+        scale, offset = (sx / width, sy / height), (ox / width, oy / height)
+        rows[:, :4] = (rows[:, :4] * (*scale, *scale) + (*offset, *offset)).clip(0, 1)
+        if keypoints:
+            columns = np.add.outer(keypoints, (0, 1))
+            rows[:, columns] = rows[:, columns] * scale + offset
+        return rows
+
+    def infer(self, rows: TensorType, *geometry: TensorType) -> tuple[TensorType, ...]:
+        return (rows.with_dtype(np.float32),)

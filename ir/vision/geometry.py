@@ -1,0 +1,119 @@
+"""Where the pixels that a model sees lie in the frame that the user gave."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, TypeAlias
+
+from axfuse.ir.operator import Operator, Primitive
+from axfuse.ir.vision.image import PLANAR, Image, as_image
+
+Extent: TypeAlias = tuple[int, int]
+Pair: TypeAlias = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Point `p` of the current image is `p * scale + offset` in the frame. Pairs are (x, y)."""
+
+    frame: Extent
+    extent: Extent
+    scale: Pair = (1.0, 1.0)
+    offset: Pair = (0.0, 0.0)
+
+    def then(self, extent: Extent, scale: Pair = (1, 1), offset: Pair = (0, 0)) -> "Geometry":
+        """The geometry of an image whose point `p` is `p * scale + offset` in the current one."""
+        (sx, sy), (ox, oy) = self.scale, self.offset
+        shift = (offset[0] * sx + ox, offset[1] * sy + oy)
+        return Geometry(self.frame, extent, (scale[0] * sx, scale[1] * sy), shift)
+
+
+class ImageOperator(Operator):
+    """Takes one image, in any of the forms that users have."""
+
+    def __call__(self, source: Any) -> Any:
+        return self.apply(self.enter(source))
+
+    def enter(self, source: Any) -> Image:
+        """Read the input, and tell any `frame_context` of this step."""
+        image = self.read(source)
+        if frame := current_frame.get():
+            frame.follow(self, source, image.extent)
+        return image
+
+    def read(self, source: Any) -> Image:
+        image = as_image(source)
+        if image.color in PLANAR:
+            raise ValueError(f"{self.kind()} cannot take {image.color}; put color_convert first")
+        return image
+
+    @abstractmethod
+    def apply(self, image: Image) -> Any: ...
+
+    def reframe(self, geometry: Geometry) -> Geometry:
+        """The geometry of the result, given that of the input."""
+        return geometry
+
+
+def reframed(geometry: Geometry, steps: Sequence[ImageOperator]) -> Geometry:
+    return reduce(lambda so_far, step: step.reframe(so_far), steps, geometry)
+
+
+class Locate(Primitive):
+    """The geometry after `steps`. It needs only the image's size, so fusion leaves it alone.
+
+    `earlier` is the geometry so far, when another operator stands before these steps.
+    """
+
+    steps: tuple[ImageOperator, ...] = field(repr=False)
+
+    def __call__(self, source: Any, earlier: Geometry | None = None) -> Geometry:
+        extent = self.steps[0].read(source).extent
+        if earlier and earlier.extent != extent:
+            raise ValueError(
+                f"an operator before {self.steps[0].kind()} has changed the image's size, so "
+                "coordinates cannot be mapped back; use resize, letterbox or center_crop for that"
+            )
+        start = earlier or Geometry(extent, extent)
+        geometry = reframed(start, self.steps)
+        # Steps that move nothing may follow others that ran earlier in a `frame_context`.
+        if geometry is start and not earlier and (frame := current_frame.get()):
+            return frame.geometry or geometry
+        return geometry
+
+
+class Frame:
+    """Follows the geometry of operators that are called one at a time."""
+
+    def __init__(self, source: Any) -> None:
+        self.source, self.image = source, as_image(source)
+        self.start = Geometry(self.image.extent, self.image.extent)
+        self.geometry: Geometry | None = self.start
+
+    def follow(self, step: ImageOperator, source: Any, extent: Extent) -> None:
+        if source is self.source:
+            self.geometry = Geometry(extent, extent)
+        elif self.geometry is None or self.geometry.extent != extent:
+            self.geometry = self.start if extent == self.start.extent else None
+        self.geometry = self.geometry and step.reframe(self.geometry)
+
+
+current_frame: ContextVar[Frame | None] = ContextVar("current_frame", default=None)
+
+
+@contextmanager
+def frame_context(image: Any) -> Iterator[None]:
+    """Lets operators that are called one at a time share the frame and its geometry."""
+    token = current_frame.set(Frame(image))
+    try:
+        yield
+    finally:
+        current_frame.reset(token)
+
+
+def current_geometry() -> Geometry | None:
+    frame = current_frame.get()
+    return frame.geometry if frame else None
