@@ -1,0 +1,15 @@
+"""The fusions that `optimized()` applies. They are written as users write theirs."""
+
+from axfuse.passes.fusions.head import chain_image_steps, fuse_head, fuse_head_with_preamble
+from axfuse.passes.fusions.tail import fuse_tail
+from axfuse.passes.fusions.transfers import fuse_depad_dequantize, fuse_quantize_pad
+
+BUILT_IN = (
+    # These three only group steps, so that the rules below have short patterns.
+    chain_image_steps,
+    fuse_quantize_pad,
+    fuse_depad_dequantize,
+    fuse_head,
+    fuse_head_with_preamble,
+    fuse_tail,
+)

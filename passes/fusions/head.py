@@ -1,0 +1,134 @@
+"""Folds preprocessing, and the model's preamble, into the pass that writes the device's input."""
+
+import math
+
+import numpy as np
+
+from axfuse.ir.fused.head import ImageChain, ImageToDevice, Sampling
+from axfuse.ir.fused.transfers import QuantizePad
+from axfuse.ir.graph import Graph, Value
+from axfuse.ir.onnx.host import HostSegment
+from axfuse.ir.signature import Bind
+from axfuse.ir.types import Array, TensorType
+from axfuse.ir.vision.color import ColorConvert
+from axfuse.ir.vision.geometry import ImageOperator
+from axfuse.ir.vision.resizing import CenterCrop, Reframing
+from axfuse.ir.vision.scaling import PerChannel, ToImageTensor, ToTensor
+from axfuse.passes.fusions.tracing import Read, Untraceable, trace
+from axfuse.passes.pattern import Match
+from axfuse.passes.rule import Answer, Decline, fusion
+
+ImageStep = ImageChain | ColorConvert | Reframing | PerChannel
+
+
+@fusion(ImageStep, ImageStep)
+def chain_image_steps(first: ImageOperator, second: ImageOperator, match: Match) -> Answer:
+    before, after = _as_chain(first), _as_chain(second)
+    if refusal := _needs_bytes(match):
+        return refusal
+    for step in after.steps:
+        if before.arithmetic and not isinstance(step, PerChannel | CenterCrop):
+            passed = before.arithmetic[0].kind()
+            return Decline(f"moving {step.kind()} before {passed} could change its rounding")
+    return ImageChain(before.steps + after.steps)
+
+
+@fusion(ImageStep, Bind, QuantizePad)
+def fuse_head(step: ImageOperator, bind: Bind, transfer: QuantizePad, match: Match) -> Answer:
+    return _fuse(match, _as_chain(step), bind, None, transfer)
+
+
+@fusion(ImageStep, Bind, HostSegment, QuantizePad)
+def fuse_head_with_preamble(
+    step: ImageOperator, bind: Bind, preamble: HostSegment, transfer: QuantizePad, match: Match
+) -> Answer:
+    return _fuse(match, _as_chain(step), bind, preamble, transfer)
+
+
+def _fuse(
+    match: Match, chain: ImageChain, bind: Bind, preamble: HostSegment | None, transfer: QuantizePad
+) -> Answer:
+    if refusal := _needs_bytes(match):
+        return refusal
+    if any(len(node.inputs) != 1 or len(node.outputs) != 1 for node in match.nodes):
+        return Decline("the model takes more than this image")
+    taken, info = bind.signature.types[0], transfer.info
+    planar = any(isinstance(step, ToTensor | ToImageTensor) for step in chain.steps)
+    try:
+        shape = _image_shape(taken, planar, has_preamble=preamble is not None)
+        height, width, channels = (*shape[1:], shape[0]) if planar else shape
+        levels = _levels(chain, channels, taken)
+        samplings = tuple(map(Sampling, range(channels)))
+        if preamble:
+            samplings, levels = _through(preamble.graph, levels, shape, planar)
+        if np.isnan(levels).any():
+            raise Untraceable("some pixel values become NaN")
+    except Untraceable as obstacle:
+        return Decline(f"pixels don't reach the device one by one: {obstacle}")
+    tables = np.ascontiguousarray(info.quantization.quantize(levels.T).T)
+    entrance = (bind, preamble, transfer) if preamble else (bind, transfer)
+    return ImageToDevice(chain, entrance, info, (width, height), channels, samplings, tables)
+
+
+def _as_chain(step: ImageOperator) -> ImageChain:
+    return step if isinstance(step, ImageChain) else ImageChain((step,))
+
+
+def _needs_bytes(match: Match) -> Decline | None:
+    """An input of unknown dtype is checked at each frame instead."""
+    dtype = match.inputs[0].type.dtype
+    if dtype is None or dtype == np.uint8:
+        return None
+    return Decline(f"its input is {dtype}, and only uint8 pixels fit a table")
+
+
+def _image_shape(taken: TensorType, planar: bool, has_preamble: bool) -> tuple[int, ...]:
+    shape = taken.dims[-3:]
+    fits = taken.dims in (shape, (1, *shape)) and len(shape) == 3 and (planar or has_preamble)
+    if not fits or shape[0 if planar else 2] > 4:
+        raise Untraceable(f"the model takes {taken}, not one {'CHW' if planar else 'HWC'} image")
+    return shape
+
+
+def _levels(chain: ImageChain, channels: int, taken: TensorType) -> Array:
+    """For each channel, what the model receives for each pixel value."""
+    try:
+        levels = chain.levels(channels).pixels[:, 0].T
+    except ValueError as error:
+        raise Untraceable(str(error)) from None
+    if levels.dtype != taken.dtype:
+        raise Untraceable(f"the model takes {taken.dtype}, not {levels.dtype}")
+    return levels
+
+
+def _through(
+    preamble: Graph, levels: Array, shape: tuple[int, ...], planar: bool
+) -> tuple[tuple[Sampling, ...], Array]:
+    """Which pixels each channel of the preamble's result takes, and what it makes of each value."""
+    result: Value = preamble.outputs[0]
+    batch, channels, _, width = result.type.dims
+    if batch != 1:
+        raise Untraceable("the preamble makes a batch of them")
+    elements = np.arange(result.type.size, dtype=np.int32).reshape(channels, -1)
+    program, *others = trace(preamble, elements, -3 if planar else -1)
+    origins = [origin for origin in program.origins if origin is not None]
+    if others or len(origins) != channels:
+        raise Untraceable("the preamble combines several, or treats them differently")
+    samplings = (_sampling(program.reads[origin], shape, planar, width) for origin in origins)
+    return tuple(samplings), program.tabulate(levels[[read.channel for read in program.reads]])
+
+
+def _sampling(read: Read, shape: tuple[int, ...], planar: bool, width: int) -> Sampling:
+    pixels = read.elements % math.prod(shape[1:]) if planar else read.elements // shape[2]
+    rows, columns = np.divmod(pixels.reshape(-1, width), shape[2 if planar else 1])
+    (top, down), (left, across) = _progression(rows.T), _progression(columns)
+    return Sampling(read.channel, top, left, down, across)
+
+
+def _progression(lines: Array) -> tuple[int, int]:
+    """The start and step that all the lines share."""
+    start, count = int(lines[0, 0]), lines.shape[1]
+    step = int(lines[0, 1]) - start if count > 1 else 1
+    if step < 1 or (lines != start + step * np.arange(count)).any():
+        raise Untraceable("the preamble takes them in an irregular order")
+    return start, step
