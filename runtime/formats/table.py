@@ -1,0 +1,51 @@
+"""Checked access to parsed TOML or JSON, which may come from anyone."""
+
+import reprlib
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from axfuse.ir.errors import FormatError
+
+T = TypeVar("T")
+
+
+class Table:
+    """`place` says where the entries stand, so that an error can name its key."""
+
+    def __init__(self, entries: Any, place: str) -> None:
+        if not isinstance(entries, dict):
+            raise FormatError(f"{place} must be a table, not {reprlib.repr(entries)}")
+        self.entries: dict[str, Any] = entries
+        self.place = place
+
+    def raw(self, key: str) -> Any:
+        if key not in self.entries:
+            raise FormatError(f"{self.place} lacks the key {key!r}")
+        return self.entries[key]
+
+    def get(self, key: str, kind: type[T]) -> T:
+        return self._checked(key, self.raw(key), kind)
+
+    def many(self, key: str, kind: type[T]) -> list[T]:
+        return [self._checked(key, entry, kind) for entry in self.get(key, list)]
+
+    def table(self, key: str) -> "Table":
+        return Table(self.raw(key), f"{self.place}: {key}")
+
+    def tables(self, key: str) -> list["Table"]:
+        entries = enumerate(self.get(key, list))
+        return [Table(entry, f"{self.place}: {key}[{index}]") for index, entry in entries]
+
+    def pick(self, key: str, choices: Sequence[T]) -> list[T]:
+        """The choices whose numbers the key lists."""
+        numbers = self.many(key, int)
+        if not all(0 <= number < len(choices) for number in numbers):
+            raise FormatError(f"{self.place}: {key} names a tensor that does not exist yet")
+        return [choices[number] for number in numbers]
+
+    def _checked(self, key: str, value: Any, kind: type[T]) -> T:
+        if type(value) is not kind:
+            raise FormatError(
+                f"{self.place}: {key} needs {kind.__name__}, not {reprlib.repr(value)}"
+            )
+        return value

@@ -1,0 +1,49 @@
+"""Non-maximum suppression that tests each candidate only against the boxes kept so far."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from axfuse.ir.types import Array
+from axfuse.ir.vision.boxes import Nms
+from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit.native import native
+
+
+def nms_kernel(nms: Nms, isa: Isa) -> Callable[[Array], Array]:
+    kernel = native(suppress, isa, nms.class_agnostic)
+
+    def run(rows: Array) -> Array:
+        if getattr(rows, "dtype", None) != np.float32:
+            return nms(rows)
+        # The kept rows move to the front of this copy.
+        rows = np.ascontiguousarray(nms.ranked(rows))
+        limit = min(nms.max_boxes, len(rows))
+        return rows[: kernel(rows, *rows.shape, nms.iou_threshold, limit)]
+
+    return run
+
+
+def suppress(f: Function, class_agnostic: bool) -> None:
+    rows, count, width = f.pointer(np.float32), f.scalar(np.int64), f.scalar(np.int64)
+    threshold, limit = f.scalar(np.float64), f.scalar(np.int64)
+    kept = f.variable(f.constant(0, np.int64))
+    with f.loop(count) as candidate, f.when(kept.value < limit):
+        row = rows + candidate * width
+        x0, y0, x1, y1 = (row[i].astype(np.float64) for i in range(4))
+        rival, alive = f.variable(f.constant(0, np.int64)), f.variable(f.constant(True, np.bool_))
+        with f.repeat_while(lambda: alive.value & (rival.value < kept.value)):
+            other = rows + rival.value * width
+            with f.when(f.constant(True, np.bool_) if class_agnostic else other[5].equals(row[5])):
+                a0, b0, a1, b1 = (other[i].astype(np.float64) for i in range(4))
+                across, down = x1.minimum(a1) - x0.maximum(a0), y1.minimum(b1) - y0.maximum(b0)
+                with f.when((across > 0) & (down > 0)):
+                    union = (x1 - x0) * (y1 - y0) + (a1 - a0) * (b1 - b0) - across * down
+                    alive.value = ~(across * down / union > threshold)
+            rival.value += 1
+        with f.when(alive.value):
+            with f.loop(width) as column:
+                rows[kept.value * width + column] = row[column]
+            kept.value += 1
+    f.returns(kept.value)

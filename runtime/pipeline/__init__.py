@@ -1,0 +1,1 @@
+"""Pipelines: how operators compose, lower into one graph, and run."""

@@ -1,0 +1,174 @@
+"""What every pipeline can do: run, fuse, explain itself, and be retuned."""
+
+import copy
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from axfuse.ir.graph import Graph
+from axfuse.ir.interpreter import as_result
+from axfuse.ir.operator import Operator, revision
+from axfuse.ir.vision.geometry import ImageOperator
+from axfuse.ir.vision.image import as_image
+from axfuse.passes.fusions import BUILT_IN
+from axfuse.passes.manager import Pass, run_passes
+from axfuse.runtime.pipeline.executor import Executor
+from axfuse.runtime.pipeline.lowering import Composite, Lowering, Values
+
+POLICIES = ("auto", "none", "cpu")
+
+_planning = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Optimization:
+    policy: str = "none"
+    extra: tuple[Pass, ...] = ()
+
+    @property
+    def passes(self) -> tuple[Pass, ...]:
+        # The user's come first, while the operators that they match are still there.
+        return self.extra + (() if self.policy == "none" else BUILT_IN)
+
+
+class Pipeline(Composite):
+    """Lowers itself when first called, and again whenever one of its fields has been set."""
+
+    _optimization = Optimization()
+    _plan = None
+
+    def parts(self) -> tuple[Operator, ...]:
+        """The operators directly inside this one."""
+        return ()
+
+    def lower_parts(self, lowering: Lowering, inputs: Values) -> Values:
+        for part in self.parts():
+            inputs = lowering.add(part, inputs)
+        return inputs
+
+    def lower(self, lowering: Lowering, inputs: Values) -> Values:
+        first, outputs = len(lowering.builder.nodes), self.lower_parts(lowering, inputs)
+        passes = self._optimization.extra if lowering.fusing else self._optimization.passes
+        return lowering.optimize(first, outputs, passes) if passes else outputs
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._current_plan()(args, kwargs)
+
+    def optimized(self, policy: str = "auto", extra: Iterable[Pass] = ()) -> Self:
+        """A fused copy that gives the same answers. `extra` adds your own rules and passes."""
+        if policy not in POLICIES:
+            raise ValueError(f"policy must be one of {', '.join(POLICIES)}, not {policy!r}")
+        extra = (extra,) if callable(extra) else tuple(extra)
+        if strays := [step for step in extra if isinstance(step, Operator) or not callable(step)]:
+            raise TypeError(f"extra takes @fusion rules and Graph -> Graph functions, not {strays}")
+        fused = self._copy(share_state=True)
+        known = self._optimization.extra
+        fused._optimization = Optimization(policy, (*known, *(x for x in extra if x not in known)))
+        fused._current_plan()  # A broken rule or a contradiction shows now, not at the first frame.
+        return fused
+
+    def node(self, name: str) -> Any:
+        """The operator of this name. Setting one of its fields takes effect at the next call."""
+        named = {id(operator): operator for operator in self.walk() if operator.name}
+        found = [operator for operator in named.values() if operator.name == name]
+        if len(found) > 1:
+            raise ValueError(f"{len(found)} operators are named {name!r}; give each its own name")
+        if not found:
+            names = ", ".join(repr(operator.name) for operator in named.values())
+            raise KeyError(f"no operator is named {name!r}; the names are: {names or 'none'}")
+        return found[0]
+
+    @property
+    def graph(self) -> Graph:
+        return self._current_plan().graph
+
+    @property
+    def operators(self) -> list[Operator]:
+        """The steps that run, in order."""
+        plan = self._current_plan()
+        steps = [node.operator for node in plan.graph.nodes]
+        return [plan.lowering.originals.get(id(step), (step, step))[1] for step in steps]
+
+    def explain(self) -> str:
+        """Which rules fired and which declined, and why."""
+        events = dict.fromkeys(map(str, self._current_plan().lowering.log))
+        idle = "no rule matched" if self._optimization.passes else "not fused: call optimized()"
+        return "\n".join(events) or idle
+
+    def copy(self) -> Self:
+        """A pipeline with its own parameters and state, which shares the models' weights."""
+        return self._copy(share_state=False)
+
+    def walk(self) -> Iterator[Operator]:
+        """This operator and every one inside it, at any depth."""
+        yield self
+        for part in self.parts():
+            yield from part.walk() if isinstance(part, Pipeline) else (part,)
+
+    def with_parts(self, parts: tuple[Operator, ...]) -> Self:
+        return copy.copy(self)
+
+    def _copy(self, *, share_state: bool) -> Self:
+        copies: dict[int, Any] = {}
+        for operator in reversed(list(self.walk())):
+            if id(operator) in copies:
+                continue
+            if isinstance(operator, Pipeline):
+                parts = tuple(copies[id(part)] for part in operator.parts())
+                copies[id(operator)] = operator.with_parts(parts)
+            elif operator.stateful and not share_state:
+                copies[id(operator)] = copy.deepcopy(operator)
+            else:
+                copies[id(operator)] = operator.snapshot()
+        duplicate: Self = copies[id(self)]
+        return duplicate
+
+    def _current_plan(self) -> "_Plan":
+        plan: _Plan | None = self._plan
+        if plan is None or plan.is_stale:
+            with _planning:
+                plan = self._plan
+                if plan is None or plan.is_stale:
+                    plan = vars(self)["_plan"] = _Plan(self)
+        return plan
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_plan"}
+
+
+class _Plan:
+    """A pipeline as it stood at one moment. A frame runs on one plan from start to end."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._watched = list(pipeline.walk())
+        self._revisions = list(map(revision, self._watched))
+        # Held until this plan has its kernels, so that it finds the device programs loaded.
+        self._predecessor = pipeline._plan and vars(pipeline._plan).get("_executor")
+        optimization = pipeline._optimization
+        self.lowering = lowering = Lowering(fusing=optimization.policy != "none")
+        frame = lowering.builder.input()
+        graph = lowering.builder.finish(*pipeline.lower_parts(lowering, (frame,)))
+        self._takes_image = any(isinstance(x.operator, ImageOperator) for x in graph.readers[frame])
+        self.graph = run_passes(graph, optimization.passes, lowering.log)
+
+    @property
+    def is_stale(self) -> bool:
+        return list(map(revision, self._watched)) != self._revisions
+
+    @cached_property
+    def _executor(self) -> Executor:
+        executor, self._predecessor = Executor(self.graph), None
+        return executor
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._takes_image:
+            args, kwargs = (*args, *kwargs.values()), {}
+            if len(args) != 1:
+                raise TypeError(f"this pipeline takes one image, not {len(args)} arguments")
+            if not isinstance(args[0], np.ndarray):  # Decoded once, however many steps read it.
+                args = (as_image(args[0]),)
+        return self._executor(as_result((*args, kwargs) if kwargs else args))

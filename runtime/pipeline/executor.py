@@ -1,0 +1,19 @@
+"""Runs a graph with the fastest kernel that this host has for each node."""
+
+from typing import Any
+
+from axfuse.ir.graph import Graph
+from axfuse.ir.interpreter import as_result, run
+from axfuse.runtime.kernels.selection import select_kernel
+from axfuse.runtime.profiling import open_profiles, timed
+
+
+class Executor:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._steps = [select_kernel(node.operator) for node in graph.nodes]
+        self._timed_steps = list(map(timed, graph.nodes, self._steps))
+
+    def __call__(self, *inputs: Any) -> Any:
+        steps = self._timed_steps if open_profiles else self._steps
+        return as_result(run(self.graph, steps, inputs))
