@@ -51,6 +51,15 @@ class Binary(Pointwise):
             return inputs
         return (self.constant, *inputs) if self.constant_first else (*inputs, self.constant)
 
+    def per_channel(self, shape: tuple[int, ...], axis: int = 1) -> Array | None:
+        """The constant for each index along `axis` of such an input, if it varies no other way."""
+        if self.constant is None or self.constant.ndim > len(shape):
+            return None
+        sizes = (1,) * (len(shape) - self.constant.ndim) + self.constant.shape
+        if self.constant.size != sizes[axis] or sizes[axis] not in (1, shape[axis]):
+            return None
+        return np.broadcast_to(self.constant.ravel(), shape[axis])
+
     def __call__(self, *inputs: Array) -> Array:
         return np.asarray(type(self).function(*self.operands(*inputs)))
 

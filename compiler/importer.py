@@ -1,0 +1,90 @@
+"""Turns the user's model into a graph with fixed shapes, or says why it cannot."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+from onnx import ModelProto, TensorProto
+
+from axfuse.ir.errors import CompileError, FormatError
+from axfuse.ir.model import Model
+from axfuse.ir.onnx.files import external_tensors, load_onnx
+from axfuse.ir.onnx.protos import nested_nodes
+from axfuse.ir.onnx.reader import from_onnx, inputs_of
+from axfuse.ir.types import TensorType
+
+SourceModel: TypeAlias = str | PathLike[str] | ModelProto
+
+_QUANTIZED = ("QuantizeLinear", "QLinear", "QGemm", "ConvInteger", "MatMulInteger", "MatMulNBits")
+_HALF = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+
+
+def import_model(
+    model: SourceModel, input_shapes: Mapping[str, Sequence[int]] | None = None
+) -> Model:
+    """An input that is dynamic in its batch axis alone gets a batch of 1 by default."""
+    proto = _load(model)
+    _require_float32(proto)
+    shapes = dict(input_shapes or {})
+    inputs = dict(inputs_of(proto))
+    if shapes.keys() <= inputs.keys():  # Otherwise the reader names the misspelt input.
+        shapes |= {name: _shape(name, type) for name, type in inputs.items() if name not in shapes}
+    name = "" if isinstance(model, ModelProto) else Path(model).stem
+    return replace(from_onnx(proto, shapes), name=name)
+
+
+def model_inputs(model: SourceModel) -> list[tuple[str, TensorType]]:
+    """Each input's name and type, with `None` for dynamic sizes."""
+    return inputs_of(_load(model))
+
+
+def _load(model: SourceModel) -> ModelProto:
+    if isinstance(model, str | PathLike):
+        try:
+            return load_onnx(model)
+        except (FormatError, OSError) as error:
+            raise CompileError(str(error)) from error
+    if not isinstance(model, ModelProto):
+        raise CompileError(
+            f"a model is an .onnx path or a ModelProto, not a {type(model).__name__}; "
+            "export a PyTorch model with torch.onnx.export"
+        )
+    if not model.graph.output:
+        raise CompileError("the model has no outputs; export it again")
+    for tensor in external_tensors(model):
+        raise CompileError(
+            f"the weight {tensor.name!r} is in a side file that was not loaded; "
+            "give the model's path instead"
+        )
+    return model
+
+
+def _require_float32(proto: ModelProto) -> None:
+    functions = [node for function in proto.functions for node in function.node]
+    for node in nested_nodes([*proto.graph.node, *functions]):
+        if node.op_type == "DequantizeLinear" or any(part in node.op_type for part in _QUANTIZED):
+            raise CompileError(
+                f"the model is already quantized: it has the {node.op_type} node "
+                f"{node.name or node.output[0]!r}; compile the float model instead"
+            )
+    dtypes = [(x.name, x.type.tensor_type.elem_type) for x in proto.graph.input]
+    dtypes += [(tensor.name, tensor.data_type) for tensor in proto.graph.initializer]
+    for name, dtype in dtypes:
+        if dtype in _HALF:
+            raise CompileError(
+                f"{name!r} is {TensorProto.DataType.Name(dtype).lower()}; "
+                "export the model in float32"
+            )
+
+
+def _shape(name: str, type: TensorType) -> tuple[int, ...]:
+    if type.dtype is None:
+        raise CompileError(f"input {name!r} is not a tensor; export the model with tensor inputs")
+    if type.shape is None or None in type.shape[1:]:
+        raise CompileError(
+            f"input {name!r} has no fixed shape: it is {type}; "
+            f"set input_shapes={{{name!r}: (...)}} to the shape that it will be run with"
+        )
+    return tuple(1 if size is None else size for size in type.shape)

@@ -1,0 +1,125 @@
+"""Splits a float graph between the device and the host."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from typing import Any
+
+from axfuse.ir.errors import CompileError
+from axfuse.ir.graph import Graph, Node, Value
+from axfuse.ir.interpreter import as_result, evaluate
+from axfuse.ir.onnx.host import HostSegment
+from axfuse.ir.operator import Primitive
+from axfuse.ir.tensor.pointwise import Constant
+from axfuse.ir.types import Array, TensorType
+from axfuse.passes.partition.order import components, stages, upstream
+from axfuse.passes.partition.selection import macs, select
+from axfuse.passes.target import Target
+
+
+class DeviceRegion(Primitive):
+    """Float operators that the device will run as one segment, once they are quantized."""
+
+    graph: Graph
+
+    def __call__(self, *inputs: Array) -> Any:
+        return as_result(evaluate(self.graph, *inputs))
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        return self.graph.result_types(inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    graph: Graph
+    """Has the source's inputs and outputs. Each node is a `HostSegment` or a `DeviceRegion`."""
+    reasons: Sequence[tuple[Node, str]]
+    """Why each host node, constants aside, is not on the device."""
+    device_mac_share: float
+
+
+def partition(graph: Graph, target: Target, keep_on_host: Sequence[str] = ()) -> Partition:
+    """`keep_on_host` has node names or globs."""
+    graph = graph.between(graph.inputs, graph.outputs)
+    kept = _matching(graph, keep_on_host)
+    reasons = select(graph, target, kept)
+    device = {node for node in graph.nodes if node not in reasons}
+    constants = {n.output: n for n in graph.nodes if isinstance(n.operator, Constant)}
+    results = set(graph.outputs)
+    segments = []
+    for name, nodes in _groups(graph, device, constants):
+        part = _extract(graph, nodes, constants, results)
+        operator = HostSegment(part, name=name) if name else DeviceRegion(part)
+        segments.append(Node(operator, part.inputs, part.outputs))
+    total = sum(map(macs, graph.nodes))
+    return Partition(
+        Graph(graph.inputs, tuple(segments), graph.outputs),
+        [(n, reasons[n]) for n in graph.nodes if n in reasons and n.outputs[0] not in constants],
+        sum(map(macs, device)) / total if total else float(bool(device)),
+    )
+
+
+def _matching(graph: Graph, patterns: Sequence[str]) -> set[Node]:
+    names = {node.operator.name for node in graph.nodes} - {""}
+    chosen: set[str] = set()
+    for pattern in patterns:
+        # Names may hold brackets, which a glob would read as a set of characters.
+        literal = pattern.replace("[", "[[]")
+        found = (
+            names & {pattern}
+            or {name for name in names if fnmatchcase(name, literal)}
+            or {name for name in names if fnmatchcase(name, pattern)}
+        )
+        if not found:
+            close = ", ".join(map(repr, get_close_matches(pattern, sorted(names))))
+            raise CompileError(
+                f"keep_on_host: {pattern!r} matches no node; "
+                + (f"the closest names are {close}" if close else "give a node's name or a glob")
+                + " (a node that is folded into a layer goes by the layer's name)"
+            )
+        chosen |= found
+    return {node for node in graph.nodes if node.operator.name in chosen}
+
+
+def _groups(
+    graph: Graph, device: set[Node], constants: dict[Value, Node]
+) -> list[tuple[str, list[Node]]]:
+    """The segments in execution order, each with its host name, or none on the device."""
+    stage, feeding = stages(graph, device), upstream(graph, device)
+    by_stage: dict[tuple[int, int], list[Node]] = defaultdict(list)
+    tail = []
+    for node in graph.nodes:
+        if node in device:
+            by_stage[stage[node], node.output.type.dims[0]].append(node)
+        elif node.outputs[0] in constants:
+            continue
+        elif node in feeding:
+            by_stage[stage[node], 0].append(node)
+        else:
+            tail.append(node)
+    groups: list[tuple[str, list[Node]]] = []
+    for (number, _), nodes in sorted(by_stage.items()):
+        if number == 0:
+            groups += [("preamble", part) for part in components(nodes, apart=constants)]
+        else:
+            groups.append(("" if nodes[0] in device else "island", nodes))
+    groups += [("postamble", part) for part in components(tail, apart=constants)]
+    if given := [constants[y] for y in dict.fromkeys(graph.outputs) if y in constants]:
+        groups.append(("postamble", given))
+    return groups
+
+
+def _extract(
+    graph: Graph, nodes: list[Node], constants: dict[Value, Node], results: set[Value]
+) -> Graph:
+    """These nodes as a graph of their own, with copies of the constants that they read."""
+    inside = set(nodes)
+    made = [value for node in nodes for value in node.outputs]
+    read = dict.fromkeys(x for n in nodes for x in n.inputs if graph.producers.get(x) not in inside)
+    return Graph(
+        tuple(value for value in read if value not in constants),
+        (*(constants[value] for value in read if value in constants), *nodes),
+        tuple(y for y in made if y in results or not inside.issuperset(graph.readers[y])),
+    )

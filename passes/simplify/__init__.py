@@ -1,0 +1,40 @@
+"""Rewrites of float graphs that keep their results, up to rounding."""
+
+from axfuse.ir.graph import Graph
+from axfuse.passes.manager import Pass, run_passes
+from axfuse.passes.simplify import folding, forms
+from axfuse.passes.simplify.cleanup import merge_duplicates, remove_dead_code
+from axfuse.passes.simplify.views import sink_views
+
+_SIMPLIFICATIONS: list[Pass] = [
+    # A dead or duplicate reader would stop its input from being folded.
+    remove_dead_code,
+    merge_duplicates,
+    # Sinking brings arithmetic next to its layer, and leaves dead and duplicate views behind.
+    sink_views,
+    remove_dead_code,
+    merge_duplicates,
+    folding.fold_into_conv,
+    folding.scale_matmul,
+    folding.fold_into_biased_matmul,
+    folding.fold_pad_into_conv,
+]
+
+_LEGALIZATIONS: list[Pass] = [
+    forms.matmul_as_conv,
+    # The views around the new convolutions cancel, and their biases fold.
+    *_SIMPLIFICATIONS,
+    forms.absorb_channels_last_flatten,
+    forms.absorb_flatten,
+    forms.ungroup,
+]
+
+
+def simplify(graph: Graph) -> Graph:
+    """Remove the work that no target needs."""
+    return run_passes(graph, _SIMPLIFICATIONS)
+
+
+def legalize(graph: Graph) -> Graph:
+    """Rewrite layers into the forms that the device has."""
+    return run_passes(graph, _LEGALIZATIONS)
