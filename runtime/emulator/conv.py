@@ -11,7 +11,7 @@ from axfuse.runtime.emulator.bands import Band, Pixel
 from axfuse.runtime.emulator.dot import dot_of
 from axfuse.runtime.emulator.epilogue import Epilogue, sums_reader
 from axfuse.runtime.emulator.kernel import Kernel, Step, Task, chunks, counted, joined
-from axfuse.runtime.emulator.tiles import Tile
+from axfuse.runtime.emulator.tiles import UNROLL, Tile
 from axfuse.runtime.emulator.views import View, constant, round_up, scratch, zero_padded
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
@@ -82,7 +82,7 @@ class Dense(Kernel):
             for j in counted(f, runs):
                 run = corner + band.offset(i * down, j * across)
                 run_weights = weights + (i * runs + j) * (words * self.tile.channels)
-                for word in counted(f, words, unroll=1):
+                for word in counted(f, words, unroll=UNROLL):
                     yield run + word * group, run_weights + word * self.tile.channels
 
 

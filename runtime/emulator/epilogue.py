@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from axfuse.ir.device.formula import EXP2_COEFFICIENTS, EXP2_LIMIT, Formula
+from axfuse.ir.device.formula import EXP2_COEFFICIENTS, EXP2_LIMIT, Formula, Operand
 from axfuse.runtime.emulator.kernel import Task, Tensor, chunks, counted, joined, part
 from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up
 from axfuse.runtime.jit.function import Function
@@ -16,7 +16,7 @@ from axfuse.runtime.jit.values import Index, Pointer, Value
 Reader: TypeAlias = Callable[[Value, Value, int], Value]
 """Gives a formula's input at a column: from a channel on, at least so many numbers."""
 
-VECTORS = 4
+VECTORS = 8
 """A formula is one long chain of steps, so this many vectors go through it side by side."""
 
 ROUNDER = 1.5 * 2**23
@@ -70,7 +70,7 @@ class Epilogue:
         _, width, channels = result.size
         table = []
 
-        def numbered(operand: int | np.ndarray) -> int:
+        def numbered(operand: Operand) -> int:
             if isinstance(operand, int):
                 return operand
             table.append(np.broadcast_to(operand, channels))
@@ -114,7 +114,7 @@ class Writer:
     def _runs(self, channels: int) -> Iterator[tuple[Value, int]]:
         """Cut channels into runs of four, two or one vectors."""
         pair = 2 * self.f.isa.lanes
-        for start, count in chunks(self.f, channels, VECTORS * self.f.isa.lanes):
+        for start, count in chunks(self.f, channels, 2 * pair):
             if pair < count <= pair + self.f.isa.lanes:
                 yield from ((start, pair), (start + pair, count - pair))
             else:
@@ -123,7 +123,7 @@ class Writer:
     def _write_run(self, readers: list[Reader], line: Tensor, channel: Value, count: int) -> None:
         f, epilogue = self.f, self.epilogue
         lanes = max(f.isa.lanes, 1 << (count - 1).bit_length())
-        pixels = VECTORS * f.isa.lanes // lanes if epilogue.width > 1 else 1
+        pixels = min(VECTORS * f.isa.lanes // lanes, 1 << (epilogue.width.bit_length() - 1))
         table = (
             self.constants + channel + k * epilogue.channels for k in range(epilogue.constants)
         )

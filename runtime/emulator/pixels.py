@@ -75,7 +75,7 @@ def _mix(first: Value, second: Value, share: Value) -> Value:
 
 def sample(isa: Isa, layer: Sample, inputs: Sequence[View], result: View) -> list[Step]:
     height, width, channels = result.size
-    tables = map(constant, (layer.rows, layer.columns, layer.fill))
+    tables = constant(layer.rows), constant(layer.columns), constant(layer.fill)
     return [Step(Gather(width, channels), height, (*inputs, *tables, result))]
 
 

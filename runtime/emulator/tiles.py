@@ -13,6 +13,9 @@ from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.values import Pointer
 
+UNROLL = 2
+"""The most terms in one turn of the innermost loop."""
+
 SUMS_IN_FLIGHT = 8
 """With fewer independent sums than this, the multipliers wait for each other's results."""
 

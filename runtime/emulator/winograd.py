@@ -1,12 +1,6 @@
-"""3x3 convolutions with a quarter of the multiplications: Winograd's F(4x4, 3x3), in integers.
+"""3x3 convolutions with fewer multiplications, where the dot product takes 16-bit operands."""
 
-A 6x6 patch of the input and the 3x3 weights are each transformed to 36 numbers, which multiply
-pairwise, and the 36 products transform back to 4x4 sums. Scaled to whole numbers, both operands
-fit int16, and the result is 576 times the sum, modulo 2**32. As 576 is 9 * 64, and 9 has an
-inverse, that gives the exact sum whenever 64 times it fits int32.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,47 +11,37 @@ from axfuse.runtime.emulator.conv import folded_bias
 from axfuse.runtime.emulator.dot import dot_of
 from axfuse.runtime.emulator.epilogue import Epilogue, sums_reader
 from axfuse.runtime.emulator.kernel import Kernel, Step, Task, chunks, counted
-from axfuse.runtime.emulator.tiles import Tile
+from axfuse.runtime.emulator.tiles import UNROLL, Tile
+from axfuse.runtime.emulator.transforms import OUTPUTS, TRANSFORMS, Transform
 from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
-from axfuse.runtime.jit.values import Pointer, Value
-
-OUTPUTS = 4
-INPUTS = 6
-PLANES = INPUTS * INPUTS
+from axfuse.runtime.jit.values import Index, Pointer, Value
 
 PATCHES = 20
-"""The weights are four times their usual size, so each band uses them on about this many."""
+"""Transformed weights are large, so each band uses them on about this many patches."""
 
-# No row's magnitudes add up to more than 12, and 12 * 12 * 127 fits int16.
-WEIGHT_TRANSFORM = np.array(
-    [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 12]], np.float32
-)
-INVERSE_OF_9 = pow(9, -1, 2**32)
+PREFETCH_WORDS = 1024
+"""They don't stay in cache from band to band either, so they are asked for this far ahead."""
 
-
-def _transform_input(x: Sequence[Value]) -> list[Value]:
-    # No result is more than 10 times an input, and 10 * 10 * 128 fits int16.
-    a, b = x[4] - x[2] * 4, x[3] - x[1] * 4
-    c, d = x[4] - x[2], (x[3] - x[1]) * 2
-    return [(x[0] - x[2]) * 4 + c, a + b, a - b, c + d, c - d, x[5] - x[3] - d * 2]
-
-
-def _transform_output(x: Sequence[Value]) -> list[Value]:
-    a, b, c, d = x[1] + x[2], x[1] - x[2], x[3] + x[4], x[3] - x[4]
-    return [x[0] + a + c, b + d * 2, a + c * 4, b + d * 8 + x[5] * 2]
+LEAST_SAVING = 48
+"""Transforms pay when each sum needs this many fewer multiplications."""
 
 
 def suits(isa: Isa, conv: Conv, result: View) -> bool:
     """Whether the result is exact, and likely to come sooner."""
-    window = conv.window
-    if (window.kernel, window.strides, window.dilations) != ((3, 3), (1, 1), (1, 1)):
+    window, transform = conv.window, TRANSFORMS.get(conv.window.strides)
+    if transform is None or (window.kernel, window.dilations) != ((3, 3), (1, 1)):
         return False
     if conv.depthwise or dot_of(isa).weight is not np.int16:
         return False
+    (height, width, _), depth = result.size, conv.weight.shape[3]
+    patches = ceil_div(height, OUTPUTS) * ceil_div(width, OUTPUTS)
+    products = patches * transform.size**2 * round_up(depth, 2 * isa.lanes)
+    if patches < 4 or 9 * depth - products / (height * width) < LEAST_SAVING:
+        return False
     largest_sum = 128 * int(np.abs(conv.weight).sum(axis=(1, 2, 3), dtype=np.int64).max())
-    return 64 * largest_sum < 2**31 and conv.weight.shape[3] >= 8 and min(result.size[:2]) >= 6
+    return largest_sum << transform.spare_bits < 2**31
 
 
 def winograd(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Step:
@@ -70,14 +54,15 @@ def winograd(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Step
     band = Band.over(source, conv.window, pixel, rows * OUTPUTS, OUTPUTS)
     epilogue, last = Epilogue.of(conv.formula, others, result)
     kernel = Winograd(band, tile, epilogue)
+    # These whole numbers are exact in float32, which multiplies faster than integers do.
+    matrix = np.array(kernel.transform.weights, np.float32)
     taps = zero_padded(conv.weight, pixel.depth).reshape(channels, 9, -1).astype(np.float32)
-    planes = np.kron(WEIGHT_TRANSFORM, WEIGHT_TRANSFORM) @ taps
     operands = (
         *band.operands(source, conv.zero_point),
-        scratch(np.int16, PLANES * kernel.plane(pixel.depth)),
-        constant(tile.pack(planes.reshape(channels, -1))),
+        scratch(np.int16, kernel.planes * kernel.plane(pixel.depth)),
+        constant(tile.pack((np.kron(matrix, matrix) @ taps).reshape(channels, -1))),
         folded_bias(conv, 0, round_up(channels, tile.channels)),
-        scratch(np.int32, PLANES * kernel.plane(tile.channels)),
+        scratch(np.int32, kernel.planes * kernel.plane(tile.channels)),
         scratch(np.int32, band.rows * band.columns * tile.channels),
         *last,
     )
@@ -86,19 +71,26 @@ def winograd(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Step
 
 @dataclass(frozen=True)
 class Winograd(Kernel):
-    """Transformed numbers lie in 36 planes of (patch, channel), and each plane is one product."""
+    """Each patch of 4x4 outputs has its inputs transformed to one pixel in each of several planes.
+
+    A plane, as (patch, channel), is then multiplied like a 1x1 convolution.
+    """
 
     band: Band
     tile: Tile
     epilogue: Epilogue
 
     @property
-    def across(self) -> int:
-        return self.band.columns // OUTPUTS
+    def transform(self) -> Transform:
+        return TRANSFORMS[self.band.window.strides]
+
+    @property
+    def planes(self) -> int:
+        return self.transform.size**2
 
     @property
     def patches(self) -> int:
-        return self.band.rows // OUTPUTS * self.across
+        return self.band.rows * self.band.columns // OUTPUTS**2
 
     def plane(self, depth: int) -> int:
         """A plane's length. The extra keeps planes from competing for the same cache sets."""
@@ -111,56 +103,80 @@ class Winograd(Kernel):
         writer = self.epilogue.bind(f, task)
         self._to_planes(f, pixels, planes)
         for first, count in chunks(f, self.epilogue.channels, tile.channels):
-            self._multiply(f, planes, weights + first * (PLANES * band.pixel.depth // 2), products)
+            block = weights + first * (self.planes * band.pixel.depth // 2)
+            self._multiply(f, planes, block, products)
             self._to_sums(f, products, bias + first, sums)
             with band.each_row(f, task) as (row, y):
                 line = sums + row * (band.columns * tile.channels)
                 writer.write(y, sums_reader(line, first, tile.channels), first=first, count=count)
 
+    def _each_patch(self, f: Function) -> Iterator[tuple[Value, Value, Value]]:
+        """Each patch's number, and the row and column of its first output."""
+        across = self.band.columns // OUTPUTS
+        with f.loop(self.band.rows // OUTPUTS) as i, f.loop(across) as j:
+            yield i * across + j, i * OUTPUTS, j * OUTPUTS
+
     def _to_planes(self, f: Function, pixels: Pointer, planes: Pointer) -> None:
-        band, depth, lanes = self.band, self.band.pixel.depth, 2 * f.isa.lanes
-        with f.loop(self.patches) as patch, f.loop(0, depth, lanes) as channel:
-            row, column = patch // self.across * OUTPUTS, patch % self.across * OUTPUTS
-            corner = pixels + band.offset(row, column) + channel
-            target = planes + patch * depth + channel
-            _transform_patch(
-                _transform_input,
-                lambda i, j: (corner + band.offset(i, j)).load(lanes),
-                lambda i, j, x: (target + (i * INPUTS + j) * self.plane(depth)).store(x),
-            )
+        band, size, lanes = self.band, self.transform.size, 2 * f.isa.lanes
+        depth = band.pixel.depth
+        for patch, row, column in self._each_patch(f):
+            with f.loop(0, depth, lanes) as channel:
+                source = _Grid(pixels + band.corner(row, column) + channel, band.width, depth)
+                target = _Grid(planes + patch * depth + channel, size, self.plane(depth))
+                for i, j, x in _transformed(f, self.transform.inputs, source, size, lanes):
+                    target.at(i, j).store(x)
 
     def _multiply(self, f: Function, planes: Pointer, weights: Pointer, products: Pointer) -> None:
         tile, depth = self.tile, self.band.pixel.depth
-        with f.loop(PLANES) as plane, f.loop(0, self.patches, tile.pixels) as patch:
+        with f.loop(self.planes) as plane, f.loop(0, self.patches, tile.pixels) as patch:
             x = planes + plane * self.plane(depth) + patch * depth
             w = weights + plane * (depth // 2 * tile.channels)
-            terms = ((x + k * 2, w + k * tile.channels) for k in counted(f, depth // 2, unroll=1))
             target = products + plane * self.plane(tile.channels) + patch * tile.channels
-            tile.multiply(f, terms, depth, None, target)
+            tile.multiply(f, self._terms(f, x, w), depth, None, target)
+
+    def _terms(self, f: Function, x: Pointer, w: Pointer) -> Iterator[tuple[Pointer, Pointer]]:
+        for word in counted(f, self.band.pixel.depth // 2, UNROLL):
+            weights = w + word * self.tile.channels
+            (weights + PREFETCH_WORDS).prefetch()
+            yield x + word * 2, weights
 
     def _to_sums(self, f: Function, products: Pointer, bias: Pointer, sums: Pointer) -> None:
-        columns, depth, lanes = self.band.columns, self.tile.channels, f.isa.lanes
-        with f.loop(self.patches) as patch, f.loop(0, depth, lanes) as channel:
-            row, column = patch // self.across * OUTPUTS, patch % self.across * OUTPUTS
-            source = products + patch * depth + channel
-            corner = sums + (row * columns + column) * depth + channel
-            offset = (bias + channel).load(lanes)
-            _transform_patch(
-                _transform_output,
-                lambda i, j: (source + (i * INPUTS + j) * self.plane(depth)).load(lanes),
-                lambda i, j, x: (corner + (i * columns + j) * depth).store(
-                    (x * INVERSE_OF_9 >> 6) + offset
-                ),
-            )
+        transform, columns, depth = self.transform, self.band.columns, self.tile.channels
+        size, lanes = transform.size, f.isa.lanes
+        for patch, row, column in self._each_patch(f):
+            with f.loop(0, depth, lanes) as channel:
+                source = _Grid(products + patch * depth + channel, size, self.plane(depth))
+                target = _Grid(sums + (row * columns + column) * depth + channel, columns, depth)
+                offset = (bias + channel).load(lanes)
+                for i, j, x in _transformed(f, transform.outputs, source, size, lanes):
+                    target.at(i, j).store(transform.unscaled(x) + offset)
 
 
-def _transform_patch(
+@dataclass(frozen=True)
+class _Grid:
+    """Rows of `width` vectors that start `stride` numbers apart."""
+
+    origin: Pointer
+    width: int
+    stride: int
+
+    def at(self, row: Index, column: Index) -> Pointer:
+        return self.origin + row * (self.width * self.stride) + column * self.stride
+
+
+def _transformed(
+    f: Function,
     transform: Callable[[Sequence[Value]], list[Value]],
-    load: Callable[[int, int], Value],
-    store: Callable[[int, int, Value], None],
-) -> None:
-    """Apply `transform` down the columns of a 6x6 patch, and then along the rows."""
-    columns = [transform([load(i, j) for i in range(INPUTS)]) for j in range(INPUTS)]
-    for i, row in enumerate(zip(*columns, strict=True)):
-        for j, x in enumerate(transform(row)):
-            store(i, j, x)
+    patch: _Grid,
+    size: int,
+    lanes: int,
+) -> Iterator[tuple[Index, Index, Value]]:
+    """Transform down the columns of a square patch, and then along the rows."""
+    halfway = _Grid(f.local(patch.origin.dtype, size * size * lanes), size, lanes)
+    with f.loop(size) as column:
+        results = transform([patch.at(i, column).load(lanes) for i in range(size)])
+        for i, x in enumerate(results):
+            halfway.at(i, column).store(x)
+    with f.loop(len(results)) as row:
+        for j, x in enumerate(transform([halfway.at(row, j).load(lanes) for j in range(size)])):
+            yield row, j, x

@@ -24,7 +24,7 @@ class Function:
         self.parameters: list[Pointer | Value] = []
         self.result: Value | None = None
         self._numbers = itertools.count()
-        self._declarations: dict[str, None] = {}
+        self._declarations = {"declare void @llvm.prefetch.p0(ptr, i32, i32, i32)": None}
         self._slots: list[str] = []
         self._lines: list[str] = []
 
@@ -42,7 +42,7 @@ class Function:
 
     def returns(self, result: Value) -> None:
         """Name the scalar that the function gives at its end."""
-        self.result = result
+        self.result = result.astype(np.uint8) if result.dtype == np.bool_ else result
 
     def constant(self, number: Any, dtype: DTypeLike, lanes: int = 1) -> Value:
         kind = np.dtype(dtype)
@@ -67,7 +67,7 @@ class Function:
 
     def local(self, dtype: DTypeLike, count: int) -> Pointer:
         """A small uninitialized array on the stack."""
-        return self._slot(f"[{count} x {llvm_type(np.dtype(dtype))}]", np.dtype(dtype))
+        return self._slot(f"[{count} x {llvm_type(np.dtype(dtype))}]", np.dtype(dtype), 64)
 
     def at(self, address: Value, dtype: DTypeLike) -> Pointer:
         """The pointer that an int64 holds."""
@@ -131,9 +131,9 @@ class Function:
     def _name(self) -> str:
         return f"%v{next(self._numbers)}"
 
-    def _slot(self, type: str, dtype: np.dtype[Any]) -> Pointer:
+    def _slot(self, type: str, dtype: np.dtype[Any], alignment: int = 1) -> Pointer:
         name = self._name()
-        self._slots.append(f"{name} = alloca {type}")
+        self._slots.append(f"{name} = alloca {type}, align {alignment}")
         return Pointer(self, name, dtype)
 
     def _jump(self, target: str, then_start: str) -> None:

@@ -49,6 +49,9 @@ def native(generate: Generator, isa: Isa, *settings: Hashable) -> Kernel:
 
     if not isa.runs_here:
         raise ValueError(f"this CPU cannot run {isa.name} code")
+    if inspect.ismethod(generate) or generate.__closure__:
+        raise TypeError("the cache cannot see what a generator captures: pass it as a setting")
+    hash(settings)  # Refuses arrays, whose repr leaves entries out.
     origin = generate.__module__, generate.__qualname__, _version(generate.__module__)
     key = hashlib.sha256(repr((origin, llvm.platform(), isa, settings)).encode()).hexdigest()[:40]
     name = f"{generate.__name__}_{key}"

@@ -199,6 +199,10 @@ class Pointer:
         text = f"load {llvm_type(self.dtype, lanes)}, {self}, align 1"
         return self.function.value(text, self.dtype, lanes)
 
+    def prefetch(self) -> None:
+        """Start bringing this address into cache. It need not be valid."""
+        self.function.emit(f"call void @llvm.prefetch.p0({self}, i32 0, i32 3, i32 1)")
+
     def store(self, value: Value) -> None:
         if value.dtype != self.dtype:
             raise TypeError(f"cannot store {value.dtype} through a pointer to {self.dtype}")

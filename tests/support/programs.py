@@ -133,7 +133,8 @@ class RandomProgram:
         self.add(conv(self.rng, size[2], channels, slide, len(others), depthwise), x, *others)
 
     def dense_3x3(self, x, size):
-        self.dense(x, size, Window((3, 3), pads=self.pick(((1, 1, 1, 1), (2, 0, 0, 3)))))
+        pads = self.pick(((1, 1, 1, 1), (2, 0, 0, 3)))
+        self.dense(x, size, Window((3, 3), self.pick(((1, 1), (2, 2))), pads))
 
     def depthwise(self, x, size):
         self.dense(x, size, depthwise=True)

@@ -12,6 +12,7 @@ from axfuse.ir.device.layers import Conv, Map
 from axfuse.ir.windows import Window
 from axfuse.runtime.emulator.engine import NativeSegment
 from axfuse.runtime.emulator.lowering import lower
+from axfuse.runtime.emulator.transforms import TRANSFORMS
 from axfuse.runtime.emulator.winograd import Winograd
 from axfuse.runtime.jit.isa import GENERIC, ISAS
 from support import programs
@@ -67,38 +68,47 @@ def test_byte_products_do_not_saturate(isa):
     assert NativeSegment(programs.single_layer(conv, x.shape), isa)(x).item() == 7
 
 
-def extreme_conv(depth):
+def extreme_conv(depth, stride):
     """Its sums on codes of -128 are as large as they can be, and the bias cancels them."""
     weight = np.full((2, 3, 3, depth), 127, np.int8)
     weight[1] = -127
     bias = 128 * weight.sum(axis=(1, 2, 3), dtype=np.int32) + np.int32(5)
-    conv = Conv(weight, bias, np.zeros(depth, np.int8), Window((3, 3)), Formula())
-    return programs.single_layer(conv, (1, 10, 10, depth))
+    conv = Conv(weight, bias, np.zeros(depth, np.int8), Window((3, 3), (stride, stride)), Formula())
+    return programs.single_layer(conv, (1, 7 * stride + 3, 7 * stride + 3, depth))
+
+
+def uses_winograd(segment):
+    return isinstance(lower(segment, GENERIC).steps[0].kernel, Winograd)
 
 
 @every_form
-@pytest.mark.parametrize("depth", [229, 230])
-def test_the_largest_sums_are_exact(isa, depth):
-    result = NativeSegment(extreme_conv(depth), isa)(np.full((1, 10, 10, depth), -128, np.int8))
-    assert (result == 5).all()
-
-
-def test_winograd_stops_where_its_sums_would_wrap():
-    kernels = [lower(extreme_conv(depth), GENERIC).steps[0].kernel for depth in (229, 230)]
-    assert [isinstance(kernel, Winograd) for kernel in kernels] == [True, False]
+@pytest.mark.parametrize(("stride", "deepest"), [(1, 229), (2, 3669)])
+def test_the_largest_sums_are_exact(isa, stride, deepest):
+    for depth in (deepest, deepest + 1):
+        segment = extreme_conv(depth, stride)
+        assert uses_winograd(segment) == (depth == deepest)
+        assert (
+            NativeSegment(segment, isa)(np.full(segment.inputs[0].shape, -128, np.int8)) == 5
+        ).all()
 
 
 @every_form
-def test_every_bit_of_a_3x3_sum_counts(isa):
-    # Small weights keep the sums within int8, where no rounding can hide an error.
-    rng = np.random.default_rng(0)
-    weight = (rng.integers(-1, 2, (24, 3, 3, 9)) * (rng.random((24, 3, 3, 9)) < 0.03)).astype(
-        np.int8
-    )
-    window = Window((3, 3), pads=(1, 1, 1, 1))
-    conv = Conv(weight, np.zeros(24, np.int32), programs.codes(rng, 9), window, Formula())
-    segment = programs.single_layer(conv, (2, 37, 30, 9))
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_lowest_bits_of_3x3_sums_are_exact(isa, stride):
+    # A few small weights keep the sums within int8, where no rounding can hide an error.
+    rng, shape = np.random.default_rng(0), (24, 3, 3, 31)
+    weight = rng.choice(np.array([-1, 0, 1], np.int8), shape, p=[0.005, 0.99, 0.005])
+    window = Window((3, 3), (stride, stride), (1, 1, 1, 1))
+    conv = Conv(weight, np.zeros(24, np.int32), np.full(31, 3, np.int8), window, Formula())
+    segment = programs.single_layer(conv, (2, 45, 30, 31))
+    assert uses_winograd(segment)
     assert_exact(segment, programs.buffers_for(segment, rng), isa)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS.values())
+def test_transformed_operands_fit_int16(transform):
+    for matrix in (transform.weights, transform.inputs(np.eye(transform.size))):
+        assert 128 * np.abs(matrix).sum(axis=1).max() ** 2 < 2**15
 
 
 @every_form

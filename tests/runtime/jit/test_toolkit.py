@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -80,3 +82,18 @@ def test_an_unusable_instruction_set_is_refused(monkeypatch, name):
     monkeypatch.setenv("AXFUSE_ISA", name)
     with pytest.raises(ValueError, match=f"AXFUSE_ISA is '{name}'.*choose from .*generic"):
         select_isa()
+
+
+def test_what_the_cache_cannot_see_is_refused():
+    threshold = 3
+    with pytest.raises(TypeError, match="captures"):
+        native(lambda f: count_above(f, threshold), GENERIC)
+    with pytest.raises(TypeError, match="unhashable"):
+        native(count_above, GENERIC, np.array(3))
+
+
+def test_threads_compile_each_kernel_once():
+    with ThreadPoolExecutor(4) as pool:
+        kernels = list(pool.map(lambda i: native(count_above, GENERIC, i // 4), range(16)))
+    assert len(set(kernels)) == 4
+    assert [kernel(np.arange(5, dtype=np.int8), 5) for kernel in kernels[::4]] == [4, 3, 2, 1]

@@ -1,0 +1,75 @@
+"""Winograd's transforms for three taps and four outputs, scaled to whole numbers.
+
+Along one axis, the inputs and the weights are each transformed, multiplied pairwise, and the
+products transformed back to four sums. Applied along both axes, every operand fits int16 and the
+result is the sum times 9 and a power of two, modulo 2**32. Since 9 has an inverse, the sum is
+exact whenever it still fits int32 after the power of two.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from axfuse.runtime.jit.values import Value
+
+OUTPUTS = 4
+
+
+@dataclass(frozen=True)
+class Transform:
+    """No row of `weights` or `inputs` may magnify more than 15 times, or int16 would overflow."""
+
+    weights: Sequence[Sequence[int]]
+    inputs: Callable[[Sequence[Value]], list[Value]]
+    outputs: Callable[[Sequence[Value]], list[Value]]
+    spare_bits: int
+
+    @property
+    def size(self) -> int:
+        """The inputs along one axis of a patch, and the products."""
+        return len(self.weights)
+
+    def unscaled(self, x: Value) -> Value:
+        return x * pow(9, -1, 2**32) >> self.spare_bits
+
+
+def _adjacent_inputs(x: Sequence[Value]) -> list[Value]:
+    a, b = x[4] - x[2] * 4, x[3] - x[1] * 4
+    c, d = x[4] - x[2], (x[3] - x[1]) * 2
+    return [(x[0] - x[2]) * 4 + c, a + b, a - b, c + d, c - d, x[5] - x[3] - d * 2]
+
+
+def _adjacent_outputs(x: Sequence[Value]) -> list[Value]:
+    a, b, c, d = x[1] + x[2], x[1] - x[2], x[3] + x[4], x[3] - x[4]
+    return [x[0] + a + c, b + d * 2, a + c * 4, b + d * 8 + x[5] * 2]
+
+
+def _strided_inputs(x: Sequence[Value]) -> list[Value]:
+    a, b = x[6] - x[2], x[6] - x[4]
+    even = (x[0] - x[4]) * 2 + a, b - x[2] * 2, b + (x[2] - x[4]) * 2, a, x[8] - x[4] - a * 2
+    return [*even, *x[1::2]]
+
+
+def _strided_outputs(x: Sequence[Value]) -> list[Value]:
+    a, b = x[1] + x[2], x[1] - x[2]
+    even = x[0] + a + x[3], b + x[3] * 2, a + x[3] * 4, b + x[3] * 8 + x[4]
+    return [total + odd for total, odd in zip(even, x[5:], strict=True)]
+
+
+TRANSFORMS = {
+    # F(4, 3) at the points 0, 1, -1, 2, -2 and infinity: 36 products for 144.
+    (1, 1): Transform(
+        ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 12)),
+        _adjacent_inputs,
+        _adjacent_outputs,
+        spare_bits=6,
+    ),
+    # The outer taps meet only even inputs, which is F(4, 2) at 0, 1, -1, 2 and infinity. The
+    # middle tap multiplies the odd inputs as they are: 81 products for 144.
+    (2, 2): Transform(
+        ((3, 0, 0), (-3, 0, -3), (-1, 0, 1), (1, 0, 2), (0, 0, 6), *[(0, 6, 0)] * OUTPUTS),
+        _strided_inputs,
+        _strided_outputs,
+        spare_bits=2,
+    ),
+}
+"""By the convolution's strides."""

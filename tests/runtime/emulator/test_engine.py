@@ -1,0 +1,107 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from axfuse.ir.device.layers import Channels, Concat
+from axfuse.ir.graph import Builder
+from axfuse.ir.types import tensor
+from axfuse.ir.windows import Window
+from axfuse.runtime import emulator
+from axfuse.runtime.emulator.conv import Dense
+from axfuse.runtime.emulator.kernel import layer
+from axfuse.runtime.emulator.lowering import lower
+from axfuse.runtime.emulator.placement import share_memory
+from axfuse.runtime.emulator.views import Buffer
+from axfuse.runtime.jit.isa import AVX2, AVX512VNNI, GENERIC, NEONDOT
+from axfuse.runtime.jit.native import assembly
+from support import programs
+
+SHAPE = (1, 40, 40, 16)
+
+
+@pytest.fixture(scope="module")
+def segment():
+    """A block that splits a tensor, convolves one half, and joins all three."""
+    rng, builder = np.random.default_rng(0), Builder()
+
+    def convolve(x, channels):
+        return builder.add(programs.conv(rng, x.type.dims[3], channels, Window((1, 1))), x)
+
+    both = convolve(builder.input(tensor(np.int8, *SHAPE)), 32)
+    first, second = (builder.add(Channels(start, start + 16), both) for start in (0, 16))
+    joined = builder.add(Concat(), first, second, convolve(second, 16))
+    return programs.segment_of(builder, [convolve(joined, 64)])
+
+
+@pytest.fixture
+def run(segment, monkeypatch):
+    monkeypatch.delenv("AXFUSE_ISA", raising=False)
+    return emulator.load(segment)
+
+
+def test_the_reference_can_be_forced(segment, run, monkeypatch):
+    monkeypatch.setenv("AXFUSE_ISA", "reference")
+    assert emulator.load(segment) is segment
+    assert run is not segment
+
+
+def test_threads_and_later_calls_leave_results_alone(segment, run):
+    frames = np.random.default_rng(1).integers(-128, 128, (64, *SHAPE), np.int8)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(run, frames))
+    assert np.array_equal(results, [segment(frame) for frame in frames])
+
+
+def test_strided_and_read_only_buffers_are_read_correctly(segment, run):
+    frame = np.random.default_rng(2).integers(-128, 128, SHAPE, np.int8)
+    frame.flags.writeable = False
+    for buffer in (frame, frame[:, ::-1], np.asfortranarray(frame)):
+        assert np.array_equal(run(buffer), segment(buffer))
+
+
+@pytest.mark.parametrize(
+    ("buffers", "message"),
+    [
+        ([], "takes 1 buffers, not 0"),
+        ([np.zeros(SHAPE, np.uint8)], r"must be int8\[1,40,40,16\].*not uint8"),
+        ([np.zeros((1, 40, 39, 16), np.int8)], r"not int8\[1,40,39,16\]"),
+        ([[0]], "not list"),
+    ],
+)
+def test_wrong_buffers_are_refused(run, buffers, message):
+    with pytest.raises(ValueError, match=message):
+        run(*buffers)
+
+
+def test_splitting_and_joining_copy_nothing(segment):
+    assert [type(step.kernel) for step in lower(segment, GENERIC).steps] == [Dense] * 3
+
+
+def test_a_chain_of_tensors_needs_room_for_two():
+    chain = [Buffer(640) for _ in range(10)]
+    assert share_memory([chain[i : i + 2] for i in range(9)])[1] == 2 * 640
+
+
+def test_layers_of_one_shape_share_a_kernel():
+    def kernel(seed):
+        rng = np.random.default_rng(0)
+        conv = programs.conv(rng, 16, 16, Window((3, 3)))
+        conv.weight = programs.codes(np.random.default_rng(seed), conv.weight.shape, lowest=-127)
+        segment = programs.single_layer(conv, SHAPE, rng=np.random.default_rng(seed))
+        return lower(segment, GENERIC).steps[0].kernel
+
+    assert kernel(1) == kernel(2)
+
+
+@pytest.mark.parametrize("depthwise", [False, True])
+@pytest.mark.parametrize(
+    ("isa", "instruction"),
+    [(AVX512VNNI, r"vpdpbusd.*zmm"), (AVX2, r"vpmaddwd.*ymm"), (NEONDOT, r"sdot")],
+    ids=["avx512vnni", "avx2", "neondot"],
+)
+def test_each_form_compiles_to_its_dot_product(isa, instruction, depthwise):
+    conv = programs.conv(np.random.default_rng(0), 67, 67, Window((3, 3)), depthwise=depthwise)
+    (step,) = lower(programs.single_layer(conv, (1, 22, 22, 67)), isa).steps
+    assert re.search(instruction, assembly(layer, isa, step.kernel))
