@@ -1,0 +1,135 @@
+"""The compiler's entry points."""
+
+import os
+import tempfile
+import warnings
+from contextlib import closing
+from dataclasses import field, replace
+from itertools import chain
+from pathlib import Path
+
+from axfuse.compiler.config import CompilerConfig, amended, checked
+from axfuse.compiler.importer import SourceModel
+from axfuse.compiler.placement import Placement, place
+from axfuse.compiler.quantizer import quantize_model
+from axfuse.compiler.samples import Calibration, Preprocess, read_samples
+from axfuse.ir.errors import CompileError
+from axfuse.ir.model import Model
+from axfuse.runtime.formats import axm
+from axfuse.runtime.formats.archive import MANIFEST
+from axfuse.runtime.models import CompiledModel
+
+
+class QuantizedModel(CompiledModel):
+    """Callable like the source model, on the emulator. `compile` writes it to a file."""
+
+    config: CompilerConfig = field(default_factory=CompilerConfig, repr=False, kw_only=True)
+
+
+def build(
+    model: SourceModel,
+    output: str | os.PathLike[str],
+    *,
+    calibration: Calibration | None,
+    preprocess: Preprocess | None = None,
+    config: CompilerConfig | None = None,
+) -> Path:
+    """Compile `model` to the file `output`, calibrating on each sample after `preprocess`."""
+    config, path = checked(config), Path(output)
+    if isinstance(model, str | os.PathLike) and Path(model).resolve() == path.resolve():
+        raise CompileError(f"{path} is the source model; choose another name for the output")
+    _check_writable(path, config)
+    return _write(_quantize(model, calibration, preprocess, config), path, config)
+
+
+def quantize(
+    model: SourceModel,
+    calibration_dataset: Calibration | None,
+    config: CompilerConfig | None = None,
+    transform_fn: Preprocess | None = None,
+) -> QuantizedModel:
+    """The first half of `build`."""
+    config = checked(config)
+    return QuantizedModel(
+        _quantize(model, calibration_dataset, transform_fn, config), config=config
+    )
+
+
+def compile(
+    model: QuantizedModel,
+    config: CompilerConfig | None = None,
+    output_dir: str | os.PathLike[str] = ".",
+) -> Path:
+    """The second half of `build`: write `<output_dir>/<model_name>.axm`."""
+    if not isinstance(model, QuantizedModel):
+        raise CompileError(
+            f"compile takes the result of quantize, not {type(model).__name__}; "
+            "call quantize first, or build to do both"
+        )
+    config = amended(model.config, checked(config))
+    path = Path(output_dir, f"{config.model_name or Path(model.model.name).name or 'model'}.axm")
+    _check_writable(path, config)
+    return _write(model.model, path, config)
+
+
+def check(model: SourceModel, config: CompilerConfig | None = None) -> Placement:
+    """Say what would run where. It needs no data."""
+    return place(model, checked(config))
+
+
+def _quantize(
+    source: SourceModel,
+    data: Calibration | None,
+    preprocess: Preprocess | None,
+    config: CompilerConfig,
+) -> Model:
+    with closing(read_samples(data, preprocess)) as samples:
+        first = next(samples)
+        placement = place(source, config, first)
+        if not placement.segments:
+            warnings.warn(
+                "nothing in this model runs on the device; compiler.check says why", stacklevel=3
+            )
+        return _stamped(quantize_model(placement, chain([first], samples)), config)
+
+
+def _stamped(model: Model, config: CompilerConfig) -> Model:
+    settings = {
+        "target": config.target,
+        "aipu_cores_used": int(config.aipu_cores_used),
+        "resources_used": float(config.resources_used),
+    }
+    return replace(
+        model,
+        name=config.model_name or model.name,
+        metadata={**model.metadata, **config.model_metadata},
+        compilation={**model.compilation, **settings},
+    )
+
+
+def _check_writable(path: Path, config: CompilerConfig) -> None:
+    """Fail before the long work, and leave nothing behind."""
+    if path.exists() and path.is_dir() == config.output_axm_format:
+        there, wanted = ("folder", "file") if path.is_dir() else ("file", "folder")
+        raise CompileError(
+            f"{path} is a {there}, but the output is a {wanted}; choose another name"
+        )
+    if path.is_dir() and any(path.iterdir()) and not (path / MANIFEST).is_file():
+        raise CompileError(f"{path} is a folder of other files; give the output a name of its own")
+    folder = next((parent for parent in path.absolute().parents if parent.exists()), path)
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def _write(model: Model, path: Path, config: CompilerConfig) -> Path:
+    try:
+        axm.write(_stamped(model, config), path, directory=not config.output_axm_format)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+    return path
+
+
+def _unwritable(path: Path, error: OSError) -> CompileError:
+    return CompileError(f"cannot write {path}: {error.strerror or error}; choose another place")

@@ -1,0 +1,93 @@
+"""From a source model to the plan of what runs where."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from axfuse.compiler.config import CompilerConfig
+from axfuse.compiler.importer import SourceModel, import_model, model_inputs
+from axfuse.compiler.samples import Sample, read_file
+from axfuse.ir.graph import Graph, Node
+from axfuse.ir.model import Model
+from axfuse.ir.signature import Signature
+from axfuse.passes.manager import run_passes
+from axfuse.passes.partition import DeviceRegion, Partition, partition
+from axfuse.passes.simplify import legalize, simplify
+from axfuse.passes.target import TARGETS, Target
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """What runs on the device, and what on the host. Print it to see each reason."""
+
+    model: Model
+    target: Target
+    partition: Partition
+
+    @cached_property
+    def regions(self) -> Mapping[Node, Graph]:
+        """The float graph of each node that goes to the device."""
+        nodes = self.partition.graph.nodes
+        return {x: x.operator.graph for x in nodes if isinstance(x.operator, DeviceRegion)}
+
+    @property
+    def segments(self) -> int:
+        return len(self.regions)
+
+    @property
+    def device_mac_share(self) -> float:
+        return self.partition.device_mac_share
+
+    def __repr__(self) -> str:
+        reasons = dict(self.partition.reasons)
+        lines = [
+            f"{self.model.name or 'The model'}: {_count(self.segments, 'device segment')}, "
+            f"{self.device_mac_share:.1%} of the multiply-accumulates on the device"
+        ]
+        done = 0
+        for part in self.partition.graph.nodes:
+            nodes = part.operator.parameters()["graph"].nodes
+            size = _count(len(nodes), "node")
+            if part in self.regions:
+                done += 1
+                lines.append(f"device segment {done}: {size}")
+                continue
+            role = "postamble" if done == self.segments else "island" if done else "preamble"
+            lines.append(f"{role if self.segments else 'everything'}: {size} on the host")
+            lines += [f"  {node.label}: {reasons[node]}" for node in nodes if node in reasons]
+        return "\n".join(lines)
+
+
+def place(source: SourceModel, config: CompilerConfig, first: Sample | None = None) -> Placement:
+    """`first` fixes the input sizes that neither the model nor `config` does."""
+    model = import_model(source, _input_shapes(source, config, first))
+    # Users' passes see the simplified model, before it is bent to the device's operators.
+    graph = run_passes(model.graph, [simplify, *config.passes, legalize])
+    target = TARGETS[config.target]
+    parts = partition(graph, target, config.keep_on_host)
+    return Placement(replace(model, graph=graph), target, parts)
+
+
+def _input_shapes(
+    source: SourceModel, config: CompilerConfig, first: Sample | None
+) -> dict[str, tuple[int, ...]]:
+    shapes = {name: tuple(map(int, shape)) for name, shape in config.input_shapes.items()}
+    types = {
+        name: declared.with_shape(shapes.get(name, declared.shape))
+        for name, declared in model_inputs(source)
+    }
+    example = None if all(x.is_static for x in types.values()) else first
+    if config.sample_inputs:
+        arrays = (
+            read_file(x) if isinstance(x, str | os.PathLike) else x for x in config.sample_inputs
+        )
+        example = Sample("sample_inputs", tuple(arrays))
+    if example is None:
+        return shapes
+    fitted = example.bind(Signature(list(types), list(types.values())))
+    return {name: x.shape for name, x in zip(types, fitted, strict=True)} | shapes
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

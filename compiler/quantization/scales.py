@@ -1,0 +1,139 @@
+"""Chooses each rounded tensor's scales and zero points. docs/arithmetic.md gives the reasons."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from axfuse.compiler.quantization.logits import Mask
+from axfuse.compiler.quantization.stages import Stage
+from axfuse.compiler.quantization.statistics import Statistics
+from axfuse.ir.graph import Graph, Value
+from axfuse.ir.interpreter import evaluate
+from axfuse.ir.tensor.pointwise import HardSigmoid, Sigmoid
+from axfuse.ir.tensor.spatial import Conv
+from axfuse.ir.types import Array, Quantization
+
+# How far a channel may stray on unseen data, as a share of its calibrated range. Room is dear
+# before a depthwise layer, which cannot average rounding errors across channels. It is cheap in an
+# output, whose channel may stand for a class that calibration never met.
+MARGIN, DEPTHWISE_MARGIN, OUTPUT_MARGIN = 0.25, 0.125, 1.0
+# A channel that has shown fewer elements than this says little about its own range.
+FEW_ELEMENTS = 256
+OUTPUT_HEADROOM = 1.125
+# Past the first two logits, a sigmoid is within 0.00005 of 0 or 1. At the third it gives 0.9975.
+LOWEST_LOGIT, HIGHEST_LOGIT, CONFIDENT_LOGIT = -10.0, 10.0, 6.0
+# Far enough above float32's smallest numbers that no constant derived from a scale overflows.
+SMALLEST_RANGE = 1e-20
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """The reals that each channel must be able to hold."""
+
+    low: Array
+    high: Array
+
+    def quantization(self) -> Quantization:
+        """The finest grid that covers the range and has a code for exactly 0."""
+        low, high = np.minimum(self.low, 0), np.maximum(self.high, 0)
+        width = high - low
+        # A channel that is always 0 takes the finest scale of the others, which harms no weight.
+        used = width >= SMALLEST_RANGE
+        scale = np.where(used, width, width[used].min() if used.any() else 1.0) / 255
+        zero_point = np.rint(-128 - low / scale)
+        return Quantization(scale.astype(np.float32), zero_point.astype(np.int8))
+
+
+def choose_scales(
+    region: Graph,
+    stages: Sequence[Stage],
+    statistics: Mapping[Value, Statistics],
+    logits: Mapping[Value, Mask],
+) -> dict[Value, Quantization]:
+    """The quantization of the region's inputs, and of each stage that computes new codes."""
+    depthwise = _reaching(stages, [stage.inputs[0] for stage in stages if _is_depthwise(stage)])
+    leaving = _reaching(stages, region.outputs)
+
+    def margin(value: Value) -> float:
+        share = OUTPUT_MARGIN if value in leaving else MARGIN
+        share = DEPTHWISE_MARGIN if value in depthwise else share
+        return share + FEW_ELEMENTS / statistics[value].count
+
+    ranges = {x: _input_range(statistics[x], margin(x)) for x in region.inputs}
+    for stage in stages:
+        if not stage.keeps_codes:
+            value = stage.output
+            ranges[value] = _stage_range(stage, statistics, margin(value), value in leaving)
+    for value in ranges.keys() & logits.keys():
+        ranges[value] = _for_logits(ranges[value], logits[value])
+    return {value: found.quantization() for value, found in ranges.items()}
+
+
+def _is_depthwise(stage: Stage) -> bool:
+    operator = stage.head and stage.head.operator
+    return isinstance(operator, Conv) and operator.groups > 1
+
+
+def _reaching(stages: Sequence[Stage], ends: Sequence[Value]) -> set[Value]:
+    """`ends`, and the values whose codes are copied into them."""
+    found = set(ends)
+    for stage in reversed(stages):
+        if stage.keeps_codes and stage.output in found:
+            found.update(stage.inputs)
+    return found
+
+
+def _input_range(seen: Statistics, margin: float) -> Range:
+    if seen.pixel_steps:
+        return Range(np.zeros_like(seen.low), np.full_like(seen.high, 255 * seen.pixel_steps[0]))
+    return _within_tensor(_widened(seen, margin), seen)
+
+
+def _stage_range(
+    stage: Stage, statistics: Mapping[Value, Statistics], margin: float, leaves: bool
+) -> Range:
+    seen = statistics[stage.output]
+    if stage.tail.nodes and isinstance(stage.tail.nodes[-1].operator, Sigmoid | HardSigmoid):
+        return Range(np.zeros_like(seen.low), np.ones_like(seen.high))
+    # The margin goes on before the activation: that tells a channel that has not fired yet
+    # from one that is just small.
+    usual, strayed = (_image(stage.tail, statistics, share) for share in (0.0, margin))
+    low = seen.low + np.fmin(strayed.low - usual.low, 0)
+    high = seen.high + np.fmax(strayed.high - usual.high, 0)
+    if not leaves:
+        return _within_tensor(Range(low, high), seen)
+    found = _within_tensor(Range(low, high), seen, OUTPUT_HEADROOM)
+    if stage.tail.nodes:
+        return found
+    # These may be logits whose sigmoid was cut off, calibrated on photos with nothing to find.
+    return replace(found, high=np.maximum(found.high, np.minimum(-seen.low, CONFIDENT_LOGIT)))
+
+
+def _widened(seen: Statistics, margin: float) -> Range:
+    room = margin * (np.maximum(seen.high, 0) - np.minimum(seen.low, 0))
+    return Range(seen.low - room, seen.high + room)
+
+
+def _image(tail: Graph, statistics: Mapping[Value, Statistics], margin: float) -> Range:
+    """What `tail` gives while its inputs sweep their widened ranges together."""
+    sweeps = []
+    for value in tail.inputs:
+        ends = _widened(statistics[value], margin)
+        sweeps.append(np.linspace(ends.low, ends.high, 65).T[None, :, :, None])
+    with np.errstate(all="ignore"):
+        (result,) = evaluate(tail, *sweeps)
+    return Range(result.min(axis=(0, 2, 3)), result.max(axis=(0, 2, 3)))
+
+
+def _within_tensor(wanted: Range, seen: Statistics, headroom: float = 1.0) -> Range:
+    """No channel gets more room than all of them together have used."""
+    low, high = min(seen.low.min(), 0) * headroom, max(seen.high.max(), 0) * headroom
+    return Range(np.maximum(wanted.low, low), np.minimum(wanted.high, high))
+
+
+def _for_logits(wanted: Range, logits: Mask) -> Range:
+    return Range(
+        np.where(logits, np.maximum(wanted.low, LOWEST_LOGIT), wanted.low),
+        np.where(logits, wanted.high.clip(CONFIDENT_LOGIT, HIGHEST_LOGIT), wanted.high),
+    )

@@ -1,0 +1,91 @@
+"""Calibrates a partitioned model, and replaces each float region by a device segment."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from axfuse.compiler.calibration import calibrate
+from axfuse.compiler.placement import Placement
+from axfuse.compiler.quantization.layout import input_info, output_info
+from axfuse.compiler.quantization.logits import find_logits
+from axfuse.compiler.quantization.lowering import lower
+from axfuse.compiler.quantization.scales import choose_scales
+from axfuse.compiler.quantization.stages import find_stages
+from axfuse.compiler.samples import Sample
+from axfuse.ir.device.boundary import Depad, Dequantize, DeviceSegment, Pad, Quantize
+from axfuse.ir.graph import Builder, Graph, Node, Value
+from axfuse.ir.model import Model
+from axfuse.ir.types import Quantization
+from axfuse.ir.verifier import verify
+
+
+def quantize_model(placement: Placement, samples: Iterable[Sample]) -> Model:
+    source, regions = placement.model, placement.regions
+    stages = {node: find_stages(region) for node, region in regions.items()}
+    every_stage = [stage for found in stages.values() for stage in found]
+    calibrated = calibrate(
+        source.graph,
+        entering=(x for region in regions.values() for x in region.inputs),
+        inner=(x for stage in every_stage for x in (*stage.tail.inputs, stage.output)),
+        samples=samples,
+    )
+    logits = find_logits(source.graph)
+    names = _buffer_names(source, regions.values())
+
+    builder = Builder()
+    returned: dict[Value, Quantization] = {}
+    for node in placement.partition.graph.nodes:
+        if region := regions.get(node):
+            scales = choose_scales(region, stages[node], calibrated.statistics, logits)
+            # What comes straight from an earlier segment keeps its codes, and isn't rounded twice.
+            scales.update((x, returned[x]) for x in region.inputs if x in returned)
+            program, scales = lower(region, stages[node], scales, calibrated.statistics)
+            returned.update((x, scales[x]) for x in region.outputs)
+            inputs = _describe(region.inputs, program.inputs, names, scales)
+            outputs = _describe(region.outputs, program.outputs, names, scales)
+            segment = DeviceSegment(
+                program,
+                tuple(input_info(*x, program, placement.target) for x in inputs),
+                tuple(output_info(*x, placement.target) for x in outputs),
+            )
+            _replace_region(builder, node, segment)
+        else:
+            builder.nodes.append(node)
+
+    graph = replace(placement.partition.graph, nodes=tuple(builder.nodes))
+    verify(graph)
+    facts = {"input_ranges": calibrated.input_ranges, "calibration_samples": calibrated.samples}
+    return replace(source, graph=graph, compilation=facts)
+
+
+def _describe(
+    floats: Sequence[Value],
+    codes: Sequence[Value],
+    names: Mapping[Value, str],
+    scales: Mapping[Value, Quantization],
+) -> list[tuple[str, Value, Quantization]]:
+    return [(names[x], held, scales[x]) for x, held in zip(floats, codes, strict=True)]
+
+
+def _replace_region(builder: Builder, region: Node, segment: DeviceSegment) -> None:
+    buffers = [
+        builder.add(Pad(info), builder.add(Quantize(info), value))
+        for value, info in zip(region.inputs, segment.inputs, strict=True)
+    ]
+    results = builder.node(segment, *buffers).outputs
+    for buffer, info, value in zip(results, segment.outputs, region.outputs, strict=True):
+        codes = builder.add(Depad(info), buffer)
+        builder.nodes.append(Node(Dequantize(info), (codes,), (value,)))
+
+
+def _buffer_names(model: Model, regions: Iterable[Graph]) -> dict[Value, str]:
+    """A distinct name for each tensor that crosses, the source model's own where it has one."""
+    outputs = dict(zip(model.graph.outputs, model.output_names, strict=True))
+    crossing = dict.fromkeys(x for region in regions for x in (*region.inputs, *region.outputs))
+    named: dict[str, Value] = {}
+    for value in crossing:
+        source = model.graph.producers.get(value)
+        name = outputs.get(value) or value.name or (source and source.operator.name) or "tensor"
+        while name in named:
+            name += f"_{len(named)}"
+        named[name] = value
+    return {value: name for name, value in named.items()}
