@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 from onnx import helper
@@ -106,7 +107,8 @@ def drop_reduced(node: Source, x: Value) -> Value:
     return node.add(Reshape(tuple(n for i, n in enumerate(x.type.dims) if i not in axes)), x)
 
 
-def _defined(base: type) -> list[type]:
+def _defined(base: type) -> list[Any]:
+    """The IR's own pointwise operators, which are named after ONNX's."""
     return [kind for kind in base.__subclasses__() if kind.__module__ == pointwise.__name__]
 
 

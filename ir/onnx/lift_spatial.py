@@ -1,6 +1,6 @@
 """Lifts ONNX's operators over height and width, making all their padding explicit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from axfuse.ir.graph import Value
 from axfuse.ir.onnx.lift_arithmetic import drop_reduced, reduced_axes
 from axfuse.ir.onnx.source import Lift, Source, axis_of, require
-from axfuse.ir.tensor.movement import Transpose
+from axfuse.ir.tensor.movement import Reshape, Transpose
 from axfuse.ir.tensor.spatial import (
     COORDINATES,
     ROUNDINGS,
@@ -27,6 +27,10 @@ from axfuse.ir.windows import Window
 
 _NCHW, _NHWC = (2, 3), (1, 2)
 """The axes of height and width."""
+
+_ONE_ROW = dict.fromkeys(("kernel_shape", "strides", "dilations", "output_shape"), 1)
+_ONE_ROW |= {"pads": 0, "output_padding": 0}
+"""Each attribute's entry for the height of an image that has one row."""
 
 
 def _image(node: Source) -> Value:
@@ -57,7 +61,7 @@ def _written_window(node: Source, kernel: Sequence[int]) -> Window:
         node.attribute("dilations") or (1, 1),
     ]
     require(min(sizes[2]) >= 0)
-    return Window(*map(tuple, sizes))  # type: ignore[arg-type]
+    return Window(*map(tuple, sizes))
 
 
 def _auto_pad(node: Source) -> str:
@@ -198,13 +202,31 @@ def _resized(node: Source, old: Array) -> tuple[Array, Array]:
     return np.floor(old * scales), scales
 
 
-LIFTS: Mapping[str, Lift] = {
+def _signals_too(lift: Callable[[Source], Value], node: Source) -> Value:
+    """Lifts a one-dimensional layer as one on an image of a single row."""
+    x = node.floats()
+    if len(x.type.dims) != 3:
+        return lift(node)
+    batch, channels, length = x.type.dims
+    weights = [node.builder.constant(node.constant(1)[:, :, None])] if node.has(1) else []
+    node.inputs = [node.add(Reshape((batch, channels, 1, length)), x), *weights, *node.inputs[2:]]
+    for name, height in _ONE_ROW.items():
+        if widths := node.attribute(name):
+            node.attributes[name] = [size for width in widths for size in (height, width)]
+    y = lift(node)
+    return node.add(Reshape((batch, y.type.dims[1], y.type.dims[3])), y)
+
+
+_LAYERS: Mapping[str, Callable[[Source], Value]] = {
     "AveragePool": _average_pool,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "GlobalAveragePool": partial(_global_pool, AveragePool),
     "GlobalMaxPool": partial(_global_pool, MaxPool),
     "MaxPool": _max_pool,
+}
+LIFTS: Mapping[str, Lift] = {
+    **{op_type: partial(_signals_too, lift) for op_type, lift in _LAYERS.items()},
     "Pad": _pad,
     "ReduceMax": partial(_reduce, MaxPool),
     "ReduceMean": partial(_reduce, AveragePool),

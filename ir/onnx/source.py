@@ -51,6 +51,8 @@ class Source:
 
     def attribute(self, name: str, default: Any = None) -> Any:
         value = self.attributes.get(name, default)
+        if isinstance(value, float):
+            return float(str(np.float32(value)))  # The same float32, in its fewest digits.
         return value.decode() if isinstance(value, bytes) else value
 
     def has(self, index: int) -> bool:

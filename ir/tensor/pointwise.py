@@ -64,7 +64,9 @@ class Binary(Pointwise):
         return np.asarray(type(self).function(*self.operands(*inputs)))
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        types = [TensorType.of(x) if x is self.constant else x for x in self.operands(*inputs)]
+        types = [
+            x if isinstance(x, TensorType) else TensorType.of(x) for x in self.operands(*inputs)
+        ]
         if len(types) != 2 or len({x.dtype for x in types if x.dtype is not None}) > 1:
             raise ValueError(
                 f"two operands of one dtype are needed, not {', '.join(map(str, types))}"

@@ -194,11 +194,12 @@ COORDINATES: Mapping[str, Callable[[Array, np.float32, int, int], Array]] = {
     "tf_half_pixel_for_nn": lambda x, scale, old, new: (x + 0.5) / scale,
     "align_corners": lambda x, scale, old, new: x * (old - 1) / max(new - 1, 1),
 }
+_TIE = 1e-6  # onnxruntime takes a position this close to a half as a tie.
 ROUNDINGS: Mapping[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
-    "round_prefer_floor": lambda x: np.ceil(x.astype(np.float64) - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x.astype(np.float64) + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x.astype(np.float64) - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x.astype(np.float64) + 0.5 + _TIE),
 }
 
 

@@ -51,7 +51,7 @@ def stages(graph: Graph, device: Container[Node]) -> dict[Node, int]:
 
 def components(nodes: Sequence[Node], apart: Container[Value] = ()) -> list[list[Node]]:
     """The nodes, in order, grouped by the values that they share, other than those in `apart`."""
-    sets = UnionFind()
+    sets: UnionFind[Node | Value] = UnionFind()
     for node in nodes:
         sets.union(node, *(value for value in (*node.inputs, *node.outputs) if value not in apart))
     groups: dict[object, list[Node]] = {}

@@ -124,9 +124,8 @@ def _endings(graph: Graph, device: set[Node], layers: set[Node]) -> set[Node]:
     for node in filter(device.__contains__, graph.nodes):
         operator = node.operator
         given = {holds.get(graph.producers.get(value, node)) for value in node.inputs}
-        if (isinstance(operator, Pointwise) and given == {_Holds.SQUASHED}) or (
-            isinstance(operator, _SQUASHING) and given == {_Holds.FEATURES}
-        ):
+        squashes = isinstance(operator, _SQUASHING) and given == {_Holds.FEATURES}
+        if squashes or (isinstance(operator, Pointwise) and given == {_Holds.SQUASHED}):
             holds[node] = _Holds.SQUASHED
         elif node in inner:
             holds[node] = _Holds.FEATURES
