@@ -97,9 +97,9 @@ class Opaque(Primitive):
         return tuple(map(_without_symbols, types))
 
     def _inference_overshoots(self) -> bool:
-        """Before opset 22, ONNX counts a last pooling window that onnxruntime drops."""
-        rounds_up = any(a.name == "ceil_mode" and a.i for a in self.node.attribute)
-        return rounds_up and all(protos.read_type(x).is_static for x in self.operands)
+        """ONNX counts pooling windows that onnxruntime drops, with `ceil_mode` or `auto_pad`."""
+        pools = self.node.op_type in ("AveragePool", "LpPool", "MaxPool")
+        return pools and all(protos.read_type(x).is_static for x in self.operands)
 
 
 def _reported_type(result: Any) -> TypeProto:

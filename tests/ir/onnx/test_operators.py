@@ -101,6 +101,9 @@ OPAQUE = {
     "one value twice": lambda n, x: n.Equal(x, x),
     "empty slice": lambda n, x: n.Concat(n.Slice(x, [2], [2], [1]), x, axis=1),
     "top k": lambda n, x: n.TopK(x, [3], results=2)[0],
+    "dilated same pool": lambda n, x: n.AveragePool(
+        x, kernel_shape=[2, 2], dilations=[2, 2], auto_pad="SAME_UPPER"
+    ),
     "dropped last window": lambda n, x: n.MaxPool(
         n.Reshape(x, [2, 4, 1, 1, 48]),
         kernel_shape=[1, 1, 2],
