@@ -24,8 +24,7 @@ class _OperatorClass(ABCMeta):
 
     def __init__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> None:
         super().__init__(name, bases, body)
-        generated = getattr(cls, "generated_init", True)
-        dataclasses.dataclass(cls, init=generated, eq=False, repr=False)  # type: ignore[arg-type]
+        dataclasses.dataclass(cls, eq=False, repr=False)  # type: ignore[arg-type]
         for key, declared in body.items():
             # Kept for a class that is also decorated with @dataclass, and so processed twice.
             if isinstance(declared, dataclasses.Field) and not hasattr(cls, key):
@@ -54,9 +53,6 @@ class Operator(metaclass=_OperatorClass):
 
     registered: ClassVar[bool] = True
     """Whether subclasses claim their snake_case name, by which pipelines refer to them."""
-
-    generated_init: ClassVar[bool] = True
-    """False to inherit a hand-written `__init__`, which a generated one would hide."""
 
     @abstractmethod
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

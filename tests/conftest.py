@@ -30,3 +30,11 @@ def shared():
     if not (folder / "models").is_dir():
         pytest.skip("needs real models and photos: set AXFUSE_TEST_DATA to their folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def demo_axm(tmp_path_factory):
+    """The bundled detector, compiled once."""
+    from axfuse.cli.demo.command import compile_demo
+
+    return compile_demo(tmp_path_factory.mktemp("demo") / "shapes.axm")

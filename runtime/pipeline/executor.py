@@ -2,14 +2,19 @@
 
 from typing import Any
 
+import cv2
+
 from axfuse.ir.graph import Graph
 from axfuse.ir.interpreter import as_result, run
+from axfuse.ir.threads import requested_threads
 from axfuse.runtime.kernels.selection import select_kernel
 from axfuse.runtime.profiling import open_profiles, timed
 
 
 class Executor:
     def __init__(self, graph: Graph) -> None:
+        if threads := requested_threads():  # OpenCV's setting is the whole process's.
+            cv2.setNumThreads(threads)
         self.graph = graph
         self._steps = [select_kernel(node.operator) for node in graph.nodes]
         self._timed_steps = list(map(timed, graph.nodes, self._steps))

@@ -21,11 +21,6 @@ def _operators(steps: Iterable[Any]) -> tuple[Operator, ...]:
 class Group(Pipeline):
     steps: Annotated[tuple[Operator, ...], _operators]
 
-    generated_init = False
-
-    def __init__(self, *steps: Operator, name: str = "") -> None:
-        self.steps, self.name = steps, name
-
     def parts(self) -> tuple[Operator, ...]:
         return self.steps
 
@@ -39,3 +34,6 @@ class Seq(Group):
     """Each operator receives the results of the one before, as separate arguments."""
 
     registered = True
+
+    def __init__(self, *steps: Operator, name: str = "") -> None:
+        self.steps, self.name = steps, name

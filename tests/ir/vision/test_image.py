@@ -1,0 +1,79 @@
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image as Picture
+
+from axfuse.ir.vision.image import find_images
+from axfuse.runtime import Image, op
+from support.pipelines import noise
+
+to_rgb = op.color_convert("RGB", "BGR")
+
+
+def test_exif_rotation_is_the_same_through_every_entry_point(tmp_path):
+    path, stored = tmp_path / "zdjęcie 写真.png", noise(4, 6)
+    exif = Picture.Exif()
+    exif[0x0112] = 6
+    Picture.fromarray(stored).save(path, exif=exif)
+    with Picture.open(path) as opened:
+        for source in (path, str(path), opened):
+            np.testing.assert_array_equal(to_rgb(source), np.rot90(stored, -1))
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "suffix", "expected"),
+    [
+        ("L", 90, ".png", (90, 90, 90)),
+        ("RGBA", (200, 10, 30, 128), ".png", (200, 10, 30)),
+        ("P", (200, 10, 30), ".png", (200, 10, 30)),
+        ("CMYK", (0, 255, 255, 0), ".JPG", (255, 0, 0)),
+        ("I;16", 90 * 257, ".png", (90, 90, 90)),
+    ],
+)
+def test_every_kind_of_file_becomes_8_bit_colour(tmp_path, mode, colour, suffix, expected):
+    Picture.new(mode, (8, 8), colour).save(path := tmp_path / f"a{suffix}")
+    with Picture.open(path) as opened:
+        for source in (path, opened):
+            assert to_rgb(source).dtype == np.uint8
+            np.testing.assert_allclose(to_rgb(source)[4, 4], expected, atol=2)
+
+
+def test_a_folder_gives_its_images_in_a_stable_order(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name in ("b.JPG", "sub/é.png", "a.webp", ".DS_Store", "._a.jpg", "a.txt"):
+        (tmp_path / name).touch()
+    found = [path.relative_to(tmp_path).as_posix() for path in find_images(tmp_path)]
+    assert found == ["a.webp", "b.JPG", "sub/é.png"]
+
+
+def test_bad_images_are_named(tmp_path):
+    (tmp_path / "empty.jpg").touch()
+    with pytest.raises(ValueError, match=r"empty\.jpg is damaged"):
+        to_rgb(tmp_path / "empty.jpg")
+    with pytest.raises(TypeError, match=r"cv2\.imread returns None"):
+        to_rgb(None)
+    with pytest.raises(ValueError, match=r"shape \(0, 4, 3\)"):
+        to_rgb(np.zeros((0, 4, 3), np.uint8))
+    with pytest.raises(ValueError, match="RGBA has 4 channel"):
+        Image.from_array(noise(2, 2), "RGBA")
+
+
+def test_a_carried_format_wins_and_travels_with_the_image():
+    pixels = noise(4, 4)
+    image = pickle.loads(pickle.dumps(Image.from_array(pixels, "RGB")))
+    np.testing.assert_array_equal(to_rgb(op.center_crop(4)(image.copy())), pixels)
+
+
+def test_a_derived_array_carries_no_format():
+    image = Image.from_array(noise(4, 4), "RGB")
+    assert image[..., ::-1].color == ""
+    assert type(image + 1) is np.ndarray
+
+
+def test_a_bare_array_is_bgr_with_one_warning():
+    pipeline, pixels = op.seq(op.color_convert("RGB", name="colour")), noise(2, 2)
+    with pytest.warns(UserWarning, match="assumes that a bare array is BGR") as caught:
+        results = [pipeline(pixels), pipeline(pixels), pipeline.optimized()(pixels)]
+    assert len(caught) == 1
+    np.testing.assert_array_equal(results, [pixels[..., ::-1]] * 3)
