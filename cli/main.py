@@ -1,0 +1,27 @@
+"""The entry point, which turns bad input into one line and a non-zero exit."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from axfuse.cli.compile import compile_model
+from axfuse.cli.demo.command import demo
+from axfuse.cli.run import run_model
+
+app = typer.Typer(
+    help="Compile models for an int8 edge accelerator, and run them on its emulator.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("compile")(compile_model)
+app.command("run")(run_model)
+app.command("demo")(demo)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="axfuse")
+    except (ValueError, OSError) as error:
+        sys.exit(f"axfuse: error: {' '.join(str(error).split())}")

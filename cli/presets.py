@@ -1,0 +1,90 @@
+"""How a model's input is prepared and its output read. Nothing here is guessed from shapes."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import Any
+
+from axfuse.ir.types import TensorType
+from axfuse.runtime import op
+from axfuse.runtime.models import CompiledModel
+
+PRESET_KEY = "axfuse.preset"
+"""The metadata entry in which `axfuse compile` records its preset."""
+
+
+class Preset(StrEnum):
+    ultralytics = "ultralytics"
+    yolox = "yolox"
+
+
+def choose_preset(given: Preset | None, metadata: Mapping[str, str]) -> Preset:
+    if given or metadata.get(PRESET_KEY) in list(Preset):
+        return given or Preset(metadata[PRESET_KEY])
+    if metadata.get("task") in ("detect", "segment", "pose", "obb") and "imgsz" in metadata:
+        return Preset.ultralytics
+    raise ValueError(
+        "the model's metadata doesn't say how to prepare its images; pass --preset ultralytics "
+        "(RGB, 0..1) or --preset yolox (BGR, 0..255), or use the Python interface"
+    )
+
+
+def input_size(inputs: Sequence[TensorType], metadata: Mapping[str, str]) -> tuple[int, int]:
+    """Width and height."""
+    match [x.shape for x in inputs], _literal(metadata, "imgsz"):
+        case [(1 | None, 3, int(height), int(width))], _:
+            return width, height
+        case [(1 | None, 3, None, None)], [int(height), int(width)]:
+            return width, height
+    raise ValueError(
+        f"a preset feeds one input of 1x3xHxW, but the model takes {', '.join(map(str, inputs))}; "
+        "use the Python interface"
+    )
+
+
+def preprocessing(preset: Preset, width: int, height: int) -> op.Seq:
+    fit = op.letterbox(width, height)
+    if preset is Preset.yolox:
+        return op.seq(op.color_convert("BGR", src="BGR"), fit, op.to_image_tensor(), op.to_dtype())
+    return op.seq(op.color_convert("RGB", src="BGR"), fit, op.to_tensor())
+
+
+def detector(compiled: CompiledModel, given: Preset | None = None) -> op.Seq:
+    """From a photo to its detections."""
+    graph, metadata = compiled.model.graph, compiled.model.metadata
+    preset = choose_preset(given, metadata)
+    shapes = [output.type.shape or () for output in graph.outputs]
+    if (task := metadata.get("task", "detect")) != "detect" or list(map(len, shapes)) != [3]:
+        raise ValueError(
+            f"only detectors with one output run from the command line, and this is a {task} "
+            f"model with outputs {shapes}; use the Python interface"
+        )
+    names, (_, rows, columns) = class_names(metadata), shapes[0]
+    if preset is Preset.yolox:
+        algo, classes = "yolox_raw", (columns or 0) - 5
+    else:
+        algo = "yolo26" if _literal(metadata, "end2end") is True else "yolov8"
+        classes = (rows or 0) - 4
+    return op.seq(
+        preprocessing(preset, *input_size([x.type for x in graph.inputs], metadata)),
+        compiled,
+        op.decode_detections(algo, len(names) or classes, name="decode"),
+        op.nms(name="nms"),
+        op.to_image_space(),
+        op.ax_detection(),
+    )
+
+
+def class_names(metadata: Mapping[str, str]) -> dict[int, str]:
+    names = _literal(metadata, "names")
+    if isinstance(names, list):
+        names = dict(enumerate(names))
+    return {number: str(name) for number, name in names.items()} if isinstance(names, dict) else {}
+
+
+def _literal(metadata: Mapping[str, str], key: str) -> Any:
+    """Ultralytics writes Python literals. They are parsed as data, and never run."""
+    try:
+        return ast.literal_eval(metadata.get(key, "None"))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return None
