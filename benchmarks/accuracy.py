@@ -1,0 +1,91 @@
+"""mAP against labels, agreement with the float model, and whether fusion changes an answer."""
+
+import argparse
+import contextlib
+import io
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from common import DATA, DETECTORS, Detector, validation_photos
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from axfuse.ir.types import Array
+from axfuse.ir.vision.image import Image, read_image
+from axfuse.runtime import op
+
+THRESHOLD, IOU, TRUTH_FROM = 0.001, 0.65, 0.25
+
+
+def mean_average_precision(truth: Sequence[Array], found: Sequence[Array]) -> float:
+    """COCO's mAP in per cent, from each photo's rows of x0 y0 x1 y1 score class."""
+
+    def data_set(photos: Sequence[Array]) -> COCO:
+        rows = [(photo, *row) for photo, rows in enumerate(photos) for row in rows.tolist()]
+        coco = COCO()
+        coco.dataset = {
+            "images": [{"id": photo} for photo in range(len(photos))],
+            "categories": [{"id": int(label)} for label in op.CocoClasses],
+            "annotations": [
+                {"id": number, "image_id": photo, "category_id": int(label), "score": score}
+                | {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": (x1 - x0) * (y1 - y0), "iscrowd": 0}
+                for number, (photo, x0, y0, x1, y1, score, label) in enumerate(rows, 1)
+            ],
+        }
+        coco.createIndex()
+        return coco
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        evaluation = COCOeval(data_set(truth), data_set(found), "bbox")
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.summarize()
+    return 100 * float(evaluation.stats[0])
+
+
+def labels(photo: Path) -> Array:
+    text = (DATA / "images/coco/labels" / f"{photo.stem}.txt").read_text()
+    table = np.array(text.split(), float).reshape(-1, 5)
+    centres, halves = table[:, 1:3], table[:, 3:] / 2
+    return np.column_stack([centres - halves, centres + halves, np.ones(len(table)), table[:, 0]])
+
+
+def in_pixels(rows: Array, image: Image) -> Array:
+    return rows * (*image.extent, *image.extent, 1, 1)
+
+
+def same(a: Array, b: Array) -> bool:
+    return a.shape == b.shape and bool((np.abs(a - b) <= (*[1e-3] * 4, 1e-6, 0)).all())
+
+
+def report(detector: Detector) -> None:
+    photos = validation_photos()
+    images = list(map(read_image, photos))
+    with tempfile.TemporaryDirectory() as folder:
+        unfused = detector.rows(detector.build(folder), THRESHOLD, IOU)
+    source, fused = (
+        detector.rows(op.onnx_model(detector.source), THRESHOLD, IOU),
+        unfused.optimized(),
+    )
+    floats, ints = (
+        [in_pixels(pipeline(image), image) for image in images]
+        for pipeline in (op.seq(rows, op.to_image_space()) for rows in (source, fused))
+    )
+    truth = list(map(in_pixels, map(labels, photos), images))
+    confident = [rows[rows[:, 4] > TRUTH_FROM] for rows in floats]
+    unchanged = sum(same(fused(image), unfused(image)) for image in images)
+    print(
+        f"{detector.name}: float mAP {mean_average_precision(truth, floats):.1f}, "
+        f"int8 mAP {mean_average_precision(truth, ints):.1f}, "
+        f"agreement {mean_average_precision(confident, ints):.1f}, "
+        f"fused equals unfused on {unchanged} of {len(images)} photos"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(DETECTORS), help="default: all")
+    for name in parser.parse_args().models:
+        report(DETECTORS[name])

@@ -1,0 +1,91 @@
+"""What the benchmarks share: the models, the photos, and a fair clock."""
+
+import os
+import platform
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+
+from axfuse import compiler
+from axfuse.cli.presets import Preset, preprocessing
+from axfuse.ir.types import Array
+from axfuse.ir.vision.image import find_images, read_image
+from axfuse.runtime import op
+from axfuse.runtime.jit.isa import select_isa
+
+DATA = Path(os.environ.get("AXFUSE_TEST_DATA", Path(__file__).parents[2] / "shared"))
+if not (DATA / "models").is_dir():
+    sys.exit("set AXFUSE_TEST_DATA to a folder laid out as docs/benchmarks.md describes")
+
+
+@dataclass(frozen=True)
+class Detector:
+    name: str
+    size: int
+    preset: Preset
+    algo: str
+
+    @property
+    def source(self) -> Path:
+        return DATA / "models" / f"{self.name}.onnx"
+
+    @property
+    def prepare(self) -> op.Seq:
+        return preprocessing(self.preset, self.size, self.size)
+
+    def build(self, folder: str) -> op.Operator:
+        photos, output = DATA / "images/coco/calibration", Path(folder, f"{self.name}.axm")
+        compiler.build(self.source, output, calibration=photos, preprocess=self.prepare)
+        return op.load(output)
+
+    def rows(self, model: op.Operator, threshold: float = 0.25, iou: float = 0.45) -> op.Seq:
+        decode = op.decode_detections(self.algo, 80, threshold)
+        return op.seq(self.prepare, model, decode, op.nms(iou))
+
+    def objects(self, model: op.Operator) -> op.Seq:
+        return op.seq(self.rows(model), op.to_image_space(), op.ax_detection(op.CocoClasses))
+
+
+YOLOV8N = Detector("yolov8n", 640, Preset.ultralytics, "yolov8")
+YOLOX_NANO = Detector("yolox_nano", 416, Preset.yolox, "yolox_raw")
+DETECTORS = {x.name: x for x in (YOLOV8N, YOLOX_NANO)}
+
+
+def validation_photos() -> list[Path]:
+    return find_images(DATA / "images/coco/val")
+
+
+def full_hd_frames(count: int = 8) -> list[Array]:
+    return [cv2.resize(read_image(x), (1920, 1080)) for x in validation_photos()[:count]]
+
+
+def use_threads(count: int) -> None:
+    os.environ["AXFUSE_THREADS"] = str(count)
+    cv2.setNumThreads(count)
+
+
+def race(
+    runners: Mapping[str, Callable[[Array], object]], frames: list[Array], rounds: int = 8
+) -> dict[str, float]:
+    """Median milliseconds for a frame. Runners take turns, so that drift hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in runners}
+    for _ in range(rounds):
+        for name, run in runners.items():
+            run(frames[-1])
+            for frame in frames:
+                start = time.perf_counter()
+                run(frame)
+                times[name].append(1000 * (time.perf_counter() - start))
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def machine() -> str:
+    from llvmlite import binding
+
+    isa = select_isa()
+    return f"{platform.machine()} {binding.get_host_cpu_name()}, {isa.name if isa else 'NumPy'}"
