@@ -109,7 +109,8 @@ def drop_reduced(node: Source, x: Value) -> Value:
 
 def _defined(base: type) -> list[Any]:
     """The IR's own pointwise operators, which are named after ONNX's."""
-    return [kind for kind in base.__subclasses__() if kind.__module__ == pointwise.__name__]
+    kinds: list[type] = base.__subclasses__()
+    return [kind for kind in kinds if kind.__module__ == pointwise.__name__]
 
 
 LIFTS: Mapping[str, Lift] = {
