@@ -51,14 +51,15 @@ def read_samples(
         raise CompileError(f"the preprocessing must be a pipeline or function, not {preprocess!r}")
     # A plain function gets the user's own items as they are, since it may open the files itself.
     opens_files = preprocess is None or isinstance(preprocess, Operator)
+    items: Any = source
     if isinstance(source, str | os.PathLike):
-        source, opens_files = _list_folder(Path(source)), True
+        items, opens_files = _list_folder(Path(source)), True
     elif not hasattr(source, "__getitem__") and not isinstance(source, Iterable):
         raise CompileError(f"calibration needs a folder or an iterable of samples, not {source!r}")
     elif isinstance(source, Mapping):
         raise CompileError("calibration takes many samples; put this dict of arrays in a list")
     index = -1
-    for index, item in enumerate(_with_progress(source)):
+    for index, item in enumerate(_with_progress(items)):
         label = f"calibration sample {index}"
         if isinstance(item, str | os.PathLike):
             label += f" ({item})"

@@ -11,7 +11,7 @@ from axfuse.compiler.quantization.statistics import Statistics
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.interpreter import evaluate
 from axfuse.ir.tensor.pointwise import HardSigmoid, Sigmoid
-from axfuse.ir.tensor.spatial import Conv
+from axfuse.ir.tensor.spatial import AveragePool, Conv, Resize
 from axfuse.ir.types import Array, Quantization
 
 # How far a channel may stray on unseen data, as a share of its calibrated range. Room is dear
@@ -76,10 +76,11 @@ def _is_depthwise(stage: Stage) -> bool:
 
 
 def _reaching(stages: Sequence[Stage], ends: Sequence[Value]) -> set[Value]:
-    """`ends`, and the values whose codes are copied into them."""
+    """`ends`, and the values whose channels are only copied or resampled into them."""
     found = set(ends)
     for stage in reversed(stages):
-        if stage.keeps_codes and stage.output in found:
+        resamples = isinstance(stage.head and stage.head.operator, Resize | AveragePool)
+        if stage.output in found and not stage.tail.nodes and (stage.keeps_codes or resamples):
             found.update(stage.inputs)
     return found
 
@@ -116,11 +117,10 @@ def _widened(seen: Statistics, margin: float) -> Range:
 
 
 def _image(tail: Graph, statistics: Mapping[Value, Statistics], margin: float) -> Range:
-    """What `tail` gives while its inputs sweep their widened ranges together."""
-    sweeps = []
-    for value in tail.inputs:
-        ends = _widened(statistics[value], margin)
-        sweeps.append(np.linspace(ends.low, ends.high, 65).T[None, :, :, None])
+    """What `tail` gives while its inputs sweep their widened ranges: the first against the rest."""
+    first, *rest = (_widened(statistics[value], margin) for value in tail.inputs)
+    sweeps = [np.linspace(first.low, first.high, 65).T[None, :, :, None]]
+    sweeps += [np.linspace(x.low, x.high, 3).T[None, :, None, :] for x in rest]
     with np.errstate(all="ignore"):
         (result,) = evaluate(tail, *sweeps)
     return Range(result.min(axis=(0, 2, 3)), result.max(axis=(0, 2, 3)))

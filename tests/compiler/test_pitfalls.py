@@ -43,9 +43,11 @@ def test_confidence_survives_calibration_with_no_objects(background):
     np.testing.assert_allclose(actual, expected, atol=0.005)
 
 
-def test_logits_keep_their_positive_tail_when_the_sigmoid_was_cut_off():
+@pytest.mark.parametrize("upsampled", [False, True])
+def test_logits_keep_their_positive_tail_when_the_sigmoid_was_cut_off(upsampled):
     net = Network(x=SHAPE)
-    model = net.model(pointwise_conv(net, "x", 13 * np.eye(3), [-9] * 3))
+    y = pointwise_conv(net, "x", 13 * np.eye(3), [-9] * 3)
+    model = net.model(net.Resize(y, "", [1.0, 1, 2, 2], mode="linear") if upsampled else y)
     empty = net.random.integers(0, 20, (4, *SHAPE)).astype(np.float32) / 255
     actual, expected = both(model, empty, np.ones(SHAPE, np.float32))
     np.testing.assert_allclose(actual, expected, atol=0.05)
