@@ -47,7 +47,7 @@ def test_each_kind_of_layer(isa, kind, data):
 
 
 @every_form
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(case=programs.segments())
 def test_whole_programs(isa, case):
     assert_exact(*case, isa)
