@@ -10,11 +10,9 @@ def run(graph: Graph, steps: Sequence[Callable[..., Any]], inputs: Sequence[Any]
     """Run `steps`, one for each node, and free each value after its last use."""
     values = dict(zip(graph.inputs, inputs, strict=True))
     for node, step, dying in zip(graph.nodes, steps, graph.last_uses, strict=True):
-        arguments: list[Any] = []
-        for value in node.inputs:
-            # An operator of unknown type may give several results, as one plain tuple.
-            held = values[value]
-            arguments += held if type(held) is tuple else (held,)
+        arguments: Sequence[Any] = [values[value] for value in node.inputs]
+        if len(arguments) == 1 and type(arguments[0]) is tuple:
+            arguments = arguments[0]  # An operator of unknown type has given several results.
         try:
             result = step(*arguments)
         except Exception as error:

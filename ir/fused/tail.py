@@ -1,4 +1,4 @@
-"""Decoding straight from the device's buffers, for the few anchors that can survive."""
+"""Decoding straight from the device's buffers, with no float tensor of the whole output."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +11,7 @@ from axfuse.ir.onnx.host import HostSegment
 from axfuse.ir.operator import Primitive
 from axfuse.ir.types import Array, TensorType, tensor
 from axfuse.ir.vision.decoding import Decoder
+from axfuse.ir.vision.ranking import Softmax, TopK
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +93,26 @@ class DecodeSurvivors(Primitive):
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         rows = tensor(np.float32, None, self.decoder.width)
         return self.decoder.infer(rows, *inputs[self.buffer_count :])
+
+
+class SoftmaxTopK(Primitive):
+    top_k: TopK
+
+    def __call__(self, logits: Array) -> Any:
+        return self.top_k(Softmax()(logits))
+
+
+class RankCodes(Primitive):
+    """A classifier's ranking, straight from the device's buffers. Its scores are one anchor."""
+
+    ranking: TopK | SoftmaxTopK
+    group: AnchorGroup = field(repr=False)
+
+    def __call__(self, *buffers: Array) -> Any:
+        return self.rank(_scan(self.group, (), buffers))
+
+    def rank(self, found: Found) -> Any:
+        return self.ranking(self.group.rows(*found))
 
 
 def _scan(group: AnchorGroup, gates: Sequence[Gate], buffers: Sequence[Array]) -> Found:

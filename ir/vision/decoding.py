@@ -175,6 +175,47 @@ class DecodeDetections(Decoder):
         return 0
 
 
+class DecodePose(Decoder):
+    """Rows go on with `x y confidence` for each keypoint."""
+
+    num_keypoints: Count
+    confidence_threshold: Fraction = 0.25
+    max_boxes_pre_nms: Count = 30000
+    num_classes: Count = field(default=1, kw_only=True)
+
+    @property
+    def extra_columns(self) -> int:
+        return 3 * self.num_keypoints
+
+
+class DecodeSegmentation(Decoder):
+    """Gives rows that go on with mask coefficients, and the prototypes that those weigh."""
+
+    num_classes: Count = field()
+    num_mask_coeffs: Count = 32
+    confidence_threshold: Fraction = 0.25
+    max_boxes_pre_nms: Count = 30000
+
+    @property
+    def extra_columns(self) -> int:
+        return self.num_mask_coeffs
+
+    def decode(self, rows: Array, anchors: Array, count: int, *others: Array) -> Any:
+        shapes = [np.shape(x) for x in others]
+        if [shape[:-2] for shape in shapes] not in (
+            [(1, self.extra_columns)],
+            [(self.extra_columns,)],
+        ):
+            raise ValueError(
+                f"decode_segmentation takes anchors and then {self.extra_columns} prototypes, but "
+                f"the further outputs have shapes {shapes}; correct num_mask_coeffs or the model"
+            )
+        return super().decode(rows, anchors, count), others[0].reshape(shapes[0][-3:])
+
+    def infer(self, raw: TensorType, *others: TensorType) -> tuple[TensorType, ...]:
+        return (*super().infer(raw), tensor(np.float32, self.num_mask_coeffs, None, None))
+
+
 @lru_cache(maxsize=16)
 def _grid(size: Extent | None, count: int) -> Array:
     """Each anchor's column, row and stride. With no size given, the model is taken as square."""

@@ -1,15 +1,23 @@
 """The fusions that `optimized()` applies. They are written as users write theirs."""
 
 from axfuse.passes.fusions.head import chain_image_steps, fuse_head, fuse_head_with_preamble
-from axfuse.passes.fusions.tail import fuse_tail
-from axfuse.passes.fusions.transfers import fuse_depad_dequantize, fuse_quantize_pad
+from axfuse.passes.fusions.tail import fuse_classifier, fuse_softmax_top_k, fuse_tail
+from axfuse.passes.fusions.transfers import (
+    drop_unused_outputs,
+    fuse_depad_dequantize,
+    fuse_quantize_pad,
+)
 
 BUILT_IN = (
-    # These three only group steps, so that the rules below have short patterns.
+    # First, since an unused reader of a value would keep rules from absorbing it.
+    drop_unused_outputs,
+    # These four only group steps, so that the rules below have short patterns.
     chain_image_steps,
     fuse_quantize_pad,
     fuse_depad_dequantize,
+    fuse_softmax_top_k,
     fuse_head,
     fuse_head_with_preamble,
     fuse_tail,
+    fuse_classifier,
 )

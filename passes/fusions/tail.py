@@ -1,4 +1,4 @@
-"""Folds a detector's postamble into its decoder, from the graph alone.
+"""Folds a postamble into the decoder or ranking that follows it, from the graph alone.
 
 The scores are traced back to single device codes, which turns the threshold into comparisons of
 int8. The rest of the postamble then runs only for the anchors that pass.
@@ -11,12 +11,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from axfuse.ir.device.boundary import TensorInfo
-from axfuse.ir.fused.tail import AnchorGroup, DecodeSurvivors, Gate
+from axfuse.ir.fused.tail import AnchorGroup, DecodeSurvivors, Gate, RankCodes, SoftmaxTopK
 from axfuse.ir.fused.transfers import DepadDequantize
 from axfuse.ir.graph import Graph
 from axfuse.ir.onnx.host import HostSegment
 from axfuse.ir.types import Array
 from axfuse.ir.vision.decoding import Decoder
+from axfuse.ir.vision.ranking import Softmax, TopK
 from axfuse.passes.fusions.tracing import RowProgram, Untraceable, trace
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion
@@ -47,6 +48,32 @@ def fuse_tail(
     return DecodeSurvivors(decoder, len(infos), groups, gates)
 
 
+@fusion(Softmax, TopK)
+def fuse_softmax_top_k(softmax: Softmax, top_k: TopK) -> Answer:
+    return SoftmaxTopK(top_k)
+
+
+@fusion([DepadDequantize, ...], HostSegment, TopK | SoftmaxTopK)
+def fuse_classifier(
+    transfers: tuple[DepadDequantize, ...],
+    postamble: HostSegment,
+    ranking: TopK | SoftmaxTopK,
+    match: Match,
+) -> Answer:
+    *_, host, last = match.nodes
+    scores = last.inputs[0].type
+    one_list = scores.is_static and scores.size in scores.dims and scores.dtype == np.float32
+    if last.inputs != host.outputs[:1] or not one_list:
+        return Decline("the postamble doesn't give one image's float32 scores")
+    part = postamble.graph.between(postamble.graph.inputs, postamble.graph.outputs[:1])
+    try:
+        (program,) = trace(part, np.arange(scores.size, dtype=np.int32)[:, None], channel_axis=1)
+        group, _, _ = _group(program, [transfer.info for transfer in transfers])
+    except Untraceable as obstacle:
+        return Decline(f"the scores don't come from one pixel: {obstacle}")
+    return RankCodes(ranking, group)
+
+
 def _trace_anchors(postamble: Graph, output: int, axis: int) -> list[RowProgram]:
     known = _traces.setdefault(postamble, {})
     if (output, axis) not in known:
@@ -62,6 +89,14 @@ def _plan(
 ) -> tuple[AnchorGroup, tuple[Gate, ...]]:
     if any(program.origins[column] is None for factor in decoder.factors for column in factor):
         raise Untraceable("a score depends on more than one element of the device's output")
+    group, tables, cells = _group(program, infos)
+    return group, _gates(decoder, tables, cells)
+
+
+def _group(
+    program: RowProgram, infos: Sequence[TensorInfo]
+) -> tuple[AnchorGroup, Array, list[int]]:
+    """The group, and for each column that depends on one cell, its table and that cell."""
     levels = [info.quantization.dequantize(_CODES[:, None]).T for info in infos]
     values = np.array([levels[read.input][read.channel] for read in program.reads])
     tables = program.tabulate(values)
@@ -75,7 +110,7 @@ def _plan(
         columns = tuple(cells[origin] for origin in origins)
         group = AnchorGroup(program.rows, pixels, columns, tables, None, program.constants)
         origins = list(range(len(columns)))
-    return group, _gates(decoder, tables, origins)
+    return group, tables, origins
 
 
 def _pixels(program: RowProgram, infos: Sequence[TensorInfo]) -> dict[int, Array]:

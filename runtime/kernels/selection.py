@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 
 from axfuse.ir.device.boundary import DeviceSegment
 from axfuse.ir.fused.head import ImageChain, ImageToDevice
-from axfuse.ir.fused.tail import DecodeSurvivors
+from axfuse.ir.fused.tail import DecodeSurvivors, RankCodes
 from axfuse.ir.fused.transfers import DepadDequantize, QuantizePad
 from axfuse.ir.operator import Operator
 from axfuse.ir.vision.boxes import Nms
@@ -14,7 +14,7 @@ from axfuse.runtime import emulator
 from axfuse.runtime.jit.isa import Isa, select_isa
 from axfuse.runtime.kernels.head import chain_kernel, head_kernel
 from axfuse.runtime.kernels.nms import nms_kernel
-from axfuse.runtime.kernels.tail import tail_kernel
+from axfuse.runtime.kernels.tail import rank_kernel, tail_kernel
 from axfuse.runtime.kernels.transfers import depad_dequantize_kernel, quantize_pad_kernel
 
 Step: TypeAlias = Callable[..., Any]
@@ -39,6 +39,7 @@ _KERNELS: Mapping[type[Operator], Callable[[Any, Isa], Step]] = {
     QuantizePad: quantize_pad_kernel,
     DepadDequantize: depad_dequantize_kernel,
     DecodeSurvivors: tail_kernel,
+    RankCodes: rank_kernel,
     Nms: nms_kernel,
 }
 

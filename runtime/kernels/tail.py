@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from axfuse.ir.fused.tail import AnchorGroup, DecodeSurvivors, Found, Gate
+from axfuse.ir.fused.tail import AnchorGroup, DecodeSurvivors, Found, Gate, RankCodes
 from axfuse.ir.types import Array
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
@@ -35,6 +35,11 @@ def tail_kernel(tail: DecodeSurvivors, isa: Isa) -> Callable[..., Any]:
     )
 
 
+def rank_kernel(classifier: RankCodes, isa: Isa) -> Callable[..., Any]:
+    gather = _scanner(classifier.group, (), isa)
+    return lambda *buffers: classifier.rank(gather(buffers))
+
+
 def _scanner(group: AnchorGroup, gates: Sequence[Gate], isa: Isa) -> Callable[[Any], Found]:
     used = list(group.pixels)
     cells = [(used.index(buffer), channel) for buffer, channel in group.cells]
@@ -42,7 +47,7 @@ def _scanner(group: AnchorGroup, gates: Sequence[Gate], isa: Isa) -> Callable[[A
     # Thresholds are data, so retuning compiles nothing.
     kernel = native(scan, isa, len(used), gate_runs, _runs(cells))
     pixels = np.stack(list(group.pixels.values()), axis=1)
-    bounds = np.concatenate([bound for gate in gates for bound in (gate.low, gate.high)])
+    bounds = np.array([x for gate in gates for x in (*gate.low, *gate.high)], np.int8)
     count = len(group.anchors)
 
     def run(inputs: Sequence[Array]) -> Found:

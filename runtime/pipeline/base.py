@@ -15,7 +15,7 @@ from axfuse.ir.operator import Operator, revision
 from axfuse.ir.vision.geometry import ImageOperator
 from axfuse.ir.vision.image import as_image
 from axfuse.passes.fusions import BUILT_IN
-from axfuse.passes.manager import Pass, run_passes
+from axfuse.passes.manager import Pass
 from axfuse.runtime.pipeline.executor import Executor
 from axfuse.runtime.pipeline.lowering import Composite, Lowering, Values
 
@@ -150,10 +150,10 @@ class _Plan:
         self._predecessor = pipeline._plan and vars(pipeline._plan).get("_executor")
         optimization = pipeline._optimization
         self.lowering = lowering = Lowering(fusing=optimization.policy != "none")
-        frame = lowering.builder.input()
-        graph = lowering.builder.finish(*pipeline.lower_parts(lowering, (frame,)))
+        graph = lowering.subgraph(pipeline.lower_parts)
+        (frame,) = graph.inputs
         self._takes_image = any(isinstance(x.operator, ImageOperator) for x in graph.readers[frame])
-        self.graph = run_passes(graph, optimization.passes, lowering.log)
+        self.graph = lowering.run_passes(graph, optimization.passes)
 
     @property
     def is_stale(self) -> bool:

@@ -1,12 +1,14 @@
 """From a pipeline's operators to one graph, with each frame's geometry as a value in it."""
 
+import copy
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from axfuse.ir.graph import Builder, Graph, Value
 from axfuse.ir.operator import Operator, Primitive
+from axfuse.ir.plumbing import Each, Identity, ItemGetter
 from axfuse.ir.signature import Bind
 from axfuse.ir.vision.boxes import ToImageSpace
 from axfuse.ir.vision.decoding import Decoder
@@ -55,9 +57,16 @@ class Lowering:
     def add(self, operator: Operator, inputs: Values) -> Values:
         if isinstance(operator, Composite):
             return operator.lower(self, inputs)
+        # Routing that is known now takes no step, so it doesn't stand in a fusion's way.
+        if type(operator) is Identity:
+            return inputs
+        if type(operator) is ItemGetter and len(inputs) > 1:
+            return (operator.pick(inputs),)
         step, origin = operator.snapshot(), self._origin_of(inputs)
         self.originals[id(step)] = step, operator
         if isinstance(step, ToImageSpace):
+            if len(inputs) != 1:
+                raise ValueError("to_image_space takes only the rows; choose them with itemgetter")
             inputs += self._geometry(origin.runs)
         if isinstance(step, Decoder) and step.format.needs_grid and not step.input_size:
             step.input_size = origin.model_size
@@ -88,7 +97,7 @@ class Lowering:
         runs = self._origin_of(outputs).runs
         sources = tuple(run.source for run in _telling(runs) if run.source in made)
         part = Graph(tuple(inputs), nodes, outputs + sources)
-        optimized = run_passes(part, passes, self.log)
+        optimized = self.run_passes(part, passes)
         del self.builder.nodes[first:]
         results = self.builder.inline(optimized, *part.inputs)
         moved = dict(zip(part.outputs, results, strict=True))
@@ -100,6 +109,23 @@ class Lowering:
             )
             self._origins[moved[old]] = replace(origin, runs=runs)
         return results[: len(outputs)]
+
+    def run_passes(self, graph: Graph, passes: Sequence[Pass]) -> Graph:
+        """Run passes on a graph, and on the bodies of its loops."""
+        graph = run_passes(graph, passes, self.log)
+        nodes = tuple(
+            replace(node, operator=replace(step, body=self.run_passes(step.body, passes)))
+            if isinstance(step := node.operator, Each)
+            else node
+            for node in graph.nodes
+        )
+        return replace(graph, nodes=nodes)
+
+    def subgraph(self, lower: Callable[["Lowering", Values], Values]) -> Graph:
+        """The graph that `lower` builds on one input of its own."""
+        inner = copy.copy(self)
+        inner.builder = Builder()
+        return inner.builder.finish(*lower(inner, (inner.builder.input(),)))
 
     def _origin_of(self, values: Values) -> _Origin:
         origins = [self._origins.get(value, _Origin()) for value in values]

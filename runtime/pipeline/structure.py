@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 from axfuse.ir.operator import Operator
+from axfuse.ir.parameters import text
+from axfuse.ir.plumbing import Each, NameResults, Pack, tuple_class
 from axfuse.runtime.pipeline.base import Pipeline
+from axfuse.runtime.pipeline.lowering import Lowering, Values
 
 
 def _operators(steps: Iterable[Any]) -> tuple[Operator, ...]:
@@ -37,3 +40,53 @@ class Seq(Group):
 
     def __init__(self, *steps: Operator, name: str = "") -> None:
         self.steps, self.name = steps, name
+
+
+class Par(Group):
+    """Each branch gets the same input and gives one result.
+
+    The results spread into the next operator's arguments. If every branch has a name, they form
+    one named tuple instead.
+    """
+
+    registered = True
+
+    def __init__(self, *steps: Operator, name: str = "") -> None:
+        self.steps, self.name = steps, name
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        if not self.steps:
+            raise ValueError("par needs at least one branch")
+        tuple_class(self._names)
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        names = tuple(step.name for step in self.steps)
+        return names if all(names) else ()
+
+    def lower_parts(self, lowering: Lowering, inputs: Values) -> Values:
+        results: Values = ()
+        for step in self.steps:
+            branch = lowering.add(step, inputs)
+            results += branch if len(branch) == 1 else lowering.add(Pack(), branch)
+        return lowering.add(NameResults(self._names), results) if self._names else results
+
+
+class ForEach(Group):
+    """Runs its operators on each item, and gives a named tuple of the items and the results."""
+
+    iter: Annotated[str, text] = "input"
+
+    registered = True
+
+    def __init__(self, name: str, *steps: Operator, iter: str = "input") -> None:
+        self.steps, self.name, self.iter = steps, name, iter
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        tuple_class((self.iter, self.name))
+
+    def lower_parts(self, lowering: Lowering, inputs: Values) -> Values:
+        body = lowering.subgraph(super().lower_parts)
+        return lowering.add(Each(body, (self.iter, self.name), name=self.name), inputs)

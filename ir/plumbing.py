@@ -1,0 +1,115 @@
+"""Operators that route values between others."""
+
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import field
+from functools import cache
+from typing import Annotated, Any
+
+from axfuse.ir.graph import Graph
+from axfuse.ir.interpreter import as_result, evaluate
+from axfuse.ir.operator import Operator, Primitive
+from axfuse.ir.parameters import whole
+
+
+class Identity(Operator):
+    def __call__(self, *values: Any) -> Any:
+        return as_result(values)
+
+
+class Constant(Operator):
+    """Ignores its input."""
+
+    value: Any
+
+    def __call__(self, *ignored: Any) -> Any:
+        return self.value
+
+
+class Packed(tuple[Any, ...]):
+    """A tuple that the next operator receives as one argument."""
+
+
+class Pack(Operator):
+    def __call__(self, *values: Any) -> Packed:
+        return Packed(values)
+
+
+class Unpack(Operator):
+    """Spreads a tuple or list into arguments."""
+
+    def __call__(self, *values: Any) -> Any:
+        result = as_result(values)
+        return tuple(result) if isinstance(result, tuple | list) else result
+
+
+class ItemGetter(Operator):
+    """One of several arguments, or one item of a single argument."""
+
+    index: Annotated[int, whole(-(2**31))]
+
+    def __call__(self, *values: Any) -> Any:
+        return self.pick(as_result(values))
+
+    def pick(self, items: Sequence[Any]) -> Any:
+        if not -len(items) <= self.index < len(items):
+            raise ValueError(f"itemgetter({self.index}) got only {len(items)} item(s)")
+        return items[self.index]
+
+
+def _callable(value: Any) -> Any:
+    if not callable(value):
+        raise ValueError("must be callable")
+    return value
+
+
+class Function(Primitive):
+    """A plain function as an anonymous operator."""
+
+    fn: Annotated[Callable[..., Any], _callable]
+
+    def __call__(self, *values: Any) -> Any:
+        return self.fn(*values)
+
+
+class NameResults(Primitive):
+    names: tuple[str, ...]
+
+    def __call__(self, *values: Any) -> Any:
+        return named(self.names, values if self.names[1:] else [as_result(values)])
+
+
+class Each(Primitive):
+    """Runs `body` on each item, and gives the items and their results under `names`.
+
+    Inputs after the items go to every run of the body.
+    """
+
+    body: Graph
+    names: tuple[str, str] = field(repr=False)
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.map(lambda *values: as_result(evaluate(self.body, *values)), *inputs)
+
+    def map(self, body: Callable[..., Any], *inputs: Any) -> Any:
+        count = len(inputs) - len(self.body.inputs[1:])
+        items, shared = as_result(inputs[:count]), inputs[count:]
+        if not isinstance(items, Iterable):
+            raise ValueError(f"for_each needs a list of items, not {type(items).__name__}")
+        items = items if hasattr(items, "__len__") else list(items)
+        return named(self.names, (items, [body(item, *shared) for item in items]))
+
+
+def named(names: tuple[str, ...], values: Iterable[Any]) -> Any:
+    return tuple_class(names)._make(values)
+
+
+@cache
+def tuple_class(names: tuple[str, ...]) -> Any:
+    try:
+        base: Any = namedtuple("Results", names)  # type: ignore[misc]
+    except ValueError as error:
+        raise ValueError(f"{names} cannot name a tuple's fields; rename them. {error}") from None
+    # The class has no module, so its instances pickle as a call that makes it again.
+    body = {"__slots__": (), "__reduce__": lambda self: (named, (names, tuple(self)))}
+    return type("Results", (base,), body)
