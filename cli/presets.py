@@ -59,20 +59,45 @@ def detector(compiled: CompiledModel, given: Preset | None = None) -> op.Seq:
             f"only detectors with one output run from the command line, and this is a {task} "
             f"model with outputs {shapes}; use the Python interface"
         )
-    names, (_, rows, columns) = class_names(metadata), shapes[0]
-    if preset is Preset.yolox:
-        algo, classes = "yolox_raw", (columns or 0) - 5
-    else:
-        algo = "yolo26" if _literal(metadata, "end2end") is True else "yolov8"
-        classes = (rows or 0) - 4
+    _check_calibrated_for(preset, compiled.model.compilation.get("input_ranges", {}))
     return op.seq(
         preprocessing(preset, *input_size([x.type for x in graph.inputs], metadata)),
         compiled,
-        op.decode_detections(algo, len(names) or classes, name="decode"),
-        op.nms(name="nms"),
+        *_decoding(preset, metadata, [size or 0 for size in shapes[0]]),
         op.to_image_space(),
         op.ax_detection(),
     )
+
+
+def _check_calibrated_for(preset: Preset, ranges: Mapping[str, Sequence[float]]) -> None:
+    """Inputs outside the calibrated range are clipped, and the model would quietly find nothing."""
+    floor, top = (1, 255) if preset is Preset.yolox else (0, 1)
+    for low, high in ranges.values():
+        if low < 0 or not floor < high <= top:
+            raise ValueError(
+                f"the model was calibrated on inputs in {low:.3g}..{high:.3g}, but the {preset} "
+                f"preset gives 0..{top}; choose another --preset, or use the Python interface"
+            )
+
+
+def _decoding(
+    preset: Preset, metadata: Mapping[str, str], shape: Sequence[int]
+) -> list[op.Operator]:
+    """From the model's output to its best rows."""
+    named, (_, rows, columns) = len(class_names(metadata)), shape
+    if preset is Preset.yolox:
+        algo, classes = "yolox_raw", columns - 5
+    elif _literal(metadata, "end2end") is True:
+        # The model has chosen its boxes, and those that overlap are different objects.
+        return [op.decode_detections("yolo26", named or rows, name="decode")]
+    elif named or rows <= columns:
+        algo, classes = "yolov8", rows - 4
+    else:
+        raise ValueError(
+            f"the ultralytics preset reads 1 x (4 + classes) x anchors, but the model gives "
+            f"{tuple(shape)}; use the Python interface, and name the algo in decode_detections"
+        )
+    return [op.decode_detections(algo, named or classes, name="decode"), op.nms(name="nms")]
 
 
 def class_names(metadata: Mapping[str, str]) -> dict[int, str]:

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import warnings
+import zipfile
 from contextlib import closing
 from dataclasses import field, replace
 from itertools import chain
@@ -116,11 +117,24 @@ def _check_writable(path: Path, config: CompilerConfig) -> None:
         )
     if path.is_dir() and any(path.iterdir()) and not (path / MANIFEST).is_file():
         raise CompileError(f"{path} is a folder of other files; give the output a name of its own")
+    if path.is_file() and _is_foreign(path):
+        raise CompileError(f"{path} exists and is not a compiled model; end the output in .axm")
     folder = next((parent for parent in path.absolute().parents if parent.exists()), path)
     try:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise _unwritable(path, error) from error
+
+
+def _is_foreign(file: Path) -> bool:
+    """Whether replacing it would destroy something else, such as a model's weights."""
+    if file.suffix.lower() == ".axm" or not file.stat().st_size:
+        return False
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return MANIFEST not in archive.namelist()
+    except (zipfile.BadZipFile, OSError):
+        return True
 
 
 def _write(model: Model, path: Path, config: CompilerConfig) -> Path:

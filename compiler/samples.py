@@ -58,6 +58,10 @@ def read_samples(
         raise CompileError(f"calibration needs a folder or an iterable of samples, not {source!r}")
     elif isinstance(source, Mapping):
         raise CompileError("calibration takes many samples; put this dict of arrays in a list")
+    elif preprocess is not None and _is_one_image(source):
+        raise CompileError(
+            "calibration takes many samples, and this is one image; put it in a list"
+        )
     index = -1
     for index, item in enumerate(_with_progress(items)):
         label = f"calibration sample {index}"
@@ -102,6 +106,14 @@ def read_file(file: str | os.PathLike[str]) -> Array:
     except (OSError, ValueError) as error:
         named = str(error) if path.name in str(error) else f"cannot read {path}: {error}"
         raise CompileError(named) from error
+
+
+def _is_one_image(source: object) -> bool:
+    """Iterating over it would give its rows, and each of them passes for a grey image."""
+    match getattr(source, "shape", None):
+        case (_, _, 1 | 3 | 4):
+            return str(getattr(source, "dtype", "")).endswith("uint8")
+    return False
 
 
 def _list_folder(folder: Path) -> list[Path]:

@@ -1,11 +1,15 @@
 import json
 
 import cv2
+import numpy as np
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 
+from axfuse import compiler
 from axfuse.cli.demo.command import MODEL
 from axfuse.cli.demo.scenes import Shape, draw_scene
 from axfuse.cli.main import main
+from axfuse.cli.presets import Preset, preprocessing
 
 
 def axfuse(*arguments):
@@ -66,3 +70,37 @@ def test_bad_input_is_one_line(demo_axm, photos, tmp_path):
 def test_preprocessing_is_never_guessed(shared, photos, tmp_path):
     model = shared / "models/yolox_nano.onnx"
     assert "--preset" in axfuse("compile", model, "--images", photos, "-o", tmp_path / "m.axm")
+
+
+def test_a_preset_that_contradicts_the_calibration_is_refused(demo_axm, photos, tmp_path):
+    prepare = preprocessing(Preset.yolox, 160, 160)
+    model = compiler.build(MODEL, tmp_path / "m.axm", calibration=photos, preprocess=prepare)
+    assert "ultralytics preset gives 0..1;" in axfuse("run", model, photos)
+    assert "yolox preset gives 0..255" in axfuse("run", demo_axm, photos, "--preset", "yolox")
+
+
+def compile_fixed_rows(path, rows, **metadata):
+    rows = np.array([rows], np.float32)
+    graph = helper.make_graph(
+        [helper.make_node("Identity", ["rows"], ["y"])],
+        "fixed",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, (1, 3, 32, 32))],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, rows.shape)],
+        [numpy_helper.from_array(rows, "rows")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    helper.set_model_props(model, metadata)
+    with pytest.warns(UserWarning, match="nothing in this model runs on the device"):
+        return compiler.build(model, path, calibration=[np.ones((3, 32, 32), np.float32)])
+
+
+def test_rows_of_another_family_are_not_read_as_classes(photos, tmp_path):
+    model = compile_fixed_rows(tmp_path / "m.axm", [[8, 8, 4, 4, 0.9, 0.9, 0.1]] * 100)
+    assert "gives (1, 100, 7)" in axfuse("run", model, photos, "--preset", "ultralytics")
+
+
+def test_an_end_to_end_model_keeps_its_overlapping_boxes(photos, tmp_path, capsys):
+    rows = [[8, 8, 20, 20, 0.9, 0], [9, 9, 21, 21, 0.8, 0]]
+    model = compile_fixed_rows(tmp_path / "m.axm", rows, end2end="True", names="['dot']")
+    assert axfuse("run", model, photos / "a.png", "--preset", "ultralytics") == 0
+    assert "2 found" in capsys.readouterr().out
