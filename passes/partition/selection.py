@@ -8,11 +8,20 @@ from collections import defaultdict
 from collections.abc import Iterable
 from enum import Enum, auto
 
-from axfuse.ir.graph import Graph, Node
+from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.onnx.opaque import Opaque
 from axfuse.ir.tensor.lanes import MatMul, Softmax
 from axfuse.ir.tensor.movement import Concat, Movement
-from axfuse.ir.tensor.pointwise import Constant, HardSigmoid, Mul, Pointwise, Pow, Sigmoid, Tanh
+from axfuse.ir.tensor.pointwise import (
+    Constant,
+    Div,
+    HardSigmoid,
+    Mul,
+    Pointwise,
+    Pow,
+    Sigmoid,
+    Tanh,
+)
 from axfuse.ir.tensor.spatial import AveragePool, Conv, ConvTranspose, MaxPool, Spatial
 from axfuse.passes.partition.order import (
     components,
@@ -54,6 +63,7 @@ def select(graph: Graph, target: Target, keep_on_host: set[Node]) -> dict[Node, 
         send_back(device - needed, "it feeds no layer on the device")
 
     send_back(_float_tail(graph), "it follows a softmax or a mix of ranges, which need float")
+    send_back(_before_poles(graph), "it feeds a logarithm or a divisor, which must not round to 0")
     trim()
     send_back(_trivial(graph, device), "its region has too little work to repay the transfers")
     trim()
@@ -169,6 +179,32 @@ def _delicate(graph: Graph) -> Iterable[Node]:
             squashed.add(node)
         elif isinstance(operator, Softmax) or (isinstance(operator, Concat) and any(given)):
             yield node
+
+
+def _before_poles(graph: Graph) -> list[Node]:
+    """The last steps to an operand that must not be 0, such as a square and its epsilon."""
+    operands = {x for node in graph.nodes for x in _poles(node)}
+    found = []
+    for node in reversed(graph.nodes):
+        follows = isinstance(node.operator, Pointwise | Movement) or _op_type(node) == "Sqrt"
+        if follows and len(set(node.inputs)) == 1 and node.output in operands:
+            found.append(node)
+            operands.update(node.inputs)
+    return found
+
+
+def _poles(node: Node) -> tuple[Value, ...]:
+    """The inputs at whose 0 the node's result is infinite."""
+    match node.operator:
+        case Div(constant=None) | Div(constant_first=True):
+            return node.inputs[-1:]
+        case Pow(constant_first=False, constant=exponent) if exponent is not None:
+            return node.inputs if (exponent < 0).any() else ()
+    return node.inputs if _op_type(node) in ("Log", "Reciprocal") else ()
+
+
+def _op_type(node: Node) -> str:
+    return node.operator.node.op_type if isinstance(node.operator, Opaque) else ""
 
 
 def _trivial(graph: Graph, device: set[Node]) -> list[Node]:

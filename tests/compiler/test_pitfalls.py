@@ -29,6 +29,23 @@ def test_scores_survive_beside_boxes():
     np.testing.assert_allclose(actual[:, 4:], expected[:, 4:], atol=0.01)
 
 
+@pytest.mark.parametrize(
+    "tail",
+    [
+        lambda n, y: n.Log(n.Softplus(y)),
+        lambda n, y: n.Log(n.Reciprocal(n.Reshape(n.Softplus(y), [1, -1]))),
+        lambda n, y: n.Log(n.Pow(n.Softplus(y), -0.5)),
+        lambda n, y: n.Div(y, n.Sqrt(n.Add(n.Mul(y, y), 0.1))),
+    ],
+)
+def test_a_divisor_or_logarithm_is_not_rounded_to_zero(tail):
+    net = Network(x=(1, 1, 16, 16))
+    y = pointwise_conv(net, "x", [[8], [-8]], [0, 0])
+    ramp = np.linspace(-1, 1, 256, dtype=np.float32).reshape(1, 1, 16, 16)
+    actual, expected = both(net.model(tail(net, y)), [(ramp,)])
+    np.testing.assert_allclose(actual, expected, atol=0.2)
+
+
 @pytest.mark.parametrize("background", [-3.0, -9.0, -40.0])
 def test_confidence_survives_calibration_with_no_objects(background):
     net = Network(x=SHAPE)
