@@ -4,8 +4,8 @@ Swapping red and blue, adding a border and cropping are only noted. The pass tha
 applies them as it reads.
 """
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from axfuse.ir.vision.image import Image, labelled
 from axfuse.ir.vision.resizing import CenterCrop, Letterbox, Resize, resized
 from axfuse.ir.vision.scaling import PerChannel
 
-_SWAPPED = {"RGB": "BGR", "BGR": "RGB", "RGBA": "BGRA", "BGRA": "RGBA"}
+Bilinear: TypeAlias = Callable[[Array, Extent], Array]
+
+SWAPPED = {"RGB": "BGR", "BGR": "RGB", "RGBA": "BGRA", "BGRA": "RGBA"}
 
 
 class Canvas(NamedTuple):
@@ -34,7 +36,7 @@ class Canvas(NamedTuple):
 
     @property
     def color(self) -> str:
-        return _SWAPPED[self.image.color] if self.swapped else self.image.color
+        return SWAPPED[self.image.color] if self.swapped else self.image.color
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -46,7 +48,7 @@ class Canvas(NamedTuple):
         return self.extent != self.image.extent
 
 
-def compose(image: Image, steps: Iterable[ImageOperator]) -> Canvas:
+def compose(image: Image, steps: Iterable[ImageOperator], resize: Bilinear = resized) -> Canvas:
     """All the steps but those that a table replaces."""
     canvas = Canvas(image, image.extent)
     for step in steps:
@@ -55,11 +57,11 @@ def compose(image: Image, steps: Iterable[ImageOperator]) -> Canvas:
             continue
         step.read(canvas.image)
         if isinstance(step, Letterbox):
-            canvas = _letterbox(_painted(canvas) if canvas.has_border else canvas, step)
+            canvas = _letterbox(_painted(canvas) if canvas.has_border else canvas, step, resize)
         elif isinstance(step, CenterCrop):
             canvas = _crop(canvas, step)
         elif not isinstance(step, PerChannel):
-            canvas = _move(canvas, step)
+            canvas = _move(canvas, step, resize)
     return canvas
 
 
@@ -67,17 +69,17 @@ def _convert(canvas: Canvas, step: ColorConvert) -> Canvas:
     canvas = canvas._replace(image=step.read(canvas.image))
     if step.dst == canvas.color:
         return canvas
-    if step.dst == _SWAPPED.get(canvas.color):
+    if step.dst == SWAPPED.get(canvas.color):
         return canvas._replace(swapped=not canvas.swapped)
     image = step.apply(_painted(canvas).image)
     return Canvas(image, image.extent)
 
 
-def _letterbox(canvas: Canvas, step: Letterbox) -> Canvas:
+def _letterbox(canvas: Canvas, step: Letterbox, resize: Bilinear) -> Canvas:
     image = canvas.image
     left, top, width, height = step.placement(canvas.extent)
     if (width, height) != canvas.extent:
-        image = image.with_pixels(resized(image.pixels, (width, height)))
+        image = image.with_pixels(resize(image.pixels, (width, height)))
     fill = step.fill(image.channels)
     fill = tuple(fill[channel] for channel in canvas.order)
     return Canvas(image, step.fixed_extent, left, top, fill, canvas.swapped)
@@ -94,15 +96,14 @@ def _crop(canvas: Canvas, step: CenterCrop) -> Canvas:
     return canvas._replace(image=image, extent=(width, height), left=max(left, 0), top=max(top, 0))
 
 
-def _move(canvas: Canvas, step: ImageOperator) -> Canvas:
+def _move(canvas: Canvas, step: ImageOperator, resize: Bilinear) -> Canvas:
+    if isinstance(step, Resize) and step.half_pixel_centers and step.interpolation == "bilinear":
+        canvas = _painted(canvas) if canvas.has_border else canvas
+        image = canvas.image.with_pixels(resize(canvas.image.pixels, step.target(canvas.extent)))
+        return Canvas(image, image.extent, swapped=canvas.swapped)
     # OpenCV's wider filters round differently at the end of a row, so they mind the channel order.
-    plain = (
-        isinstance(step, Resize) and step.half_pixel_centers and step.interpolation == "bilinear"
-    )
-    if canvas.has_border or not plain:
-        canvas = _painted(canvas)
-    image = step.apply(canvas.image)
-    return Canvas(image, image.extent, swapped=canvas.swapped)
+    image = step.apply(_painted(canvas).image)
+    return Canvas(image, image.extent)
 
 
 def _painted(canvas: Canvas) -> Canvas:

@@ -14,6 +14,8 @@ from axfuse.runtime import emulator
 from axfuse.runtime.jit.isa import Isa, select_isa
 from axfuse.runtime.kernels.head import chain_kernel, head_kernel
 from axfuse.runtime.kernels.nms import nms_kernel
+from axfuse.runtime.kernels.opencl.devices import select_program
+from axfuse.runtime.kernels.opencl.head import opencl_head_kernel
 from axfuse.runtime.kernels.tail import rank_kernel, tail_kernel
 from axfuse.runtime.kernels.transfers import depad_dequantize_kernel, quantize_pad_kernel
 
@@ -44,7 +46,9 @@ _KERNELS: Mapping[type[Operator], Callable[[Any, Isa], Step]] = {
 }
 
 
-def select_kernel(operator: Operator) -> Step:
-    """A native kernel, or else the operator itself."""
+def select_kernel(operator: Operator, policy: str = "cpu") -> Step:
+    """An OpenCL kernel if the policy finds a device, a native one, or else the operator itself."""
+    if type(operator) is ImageToDevice and (program := select_program(policy)):
+        return opencl_head_kernel(operator, program)
     make = _KERNELS.get(type(operator))
     return make(operator, isa) if make and (isa := select_isa()) else operator

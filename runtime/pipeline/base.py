@@ -16,10 +16,11 @@ from axfuse.ir.vision.geometry import ImageOperator
 from axfuse.ir.vision.image import as_image
 from axfuse.passes.fusions import BUILT_IN
 from axfuse.passes.manager import Pass
+from axfuse.runtime.kernels.opencl.devices import warn_if_unavailable
 from axfuse.runtime.pipeline.executor import Executor
 from axfuse.runtime.pipeline.lowering import Composite, Lowering, Values
 
-POLICIES = ("auto", "none", "cpu")
+POLICIES = ("auto", "none", "cpu", "opencl")
 
 _planning = threading.RLock()
 
@@ -53,7 +54,10 @@ class Pipeline(Composite):
     def lower(self, lowering: Lowering, inputs: Values) -> Values:
         first, outputs = len(lowering.builder.nodes), self.lower_parts(lowering, inputs)
         passes = self._optimization.extra if lowering.fusing else self._optimization.passes
-        return lowering.optimize(first, outputs, passes) if passes else outputs
+        outputs = lowering.optimize(first, outputs, passes) if passes else outputs
+        if not lowering.fusing and (policy := self._optimization.policy) != "none":
+            lowering.assign_policy(first, policy)
+        return outputs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._current_plan()(args, kwargs)
@@ -154,6 +158,9 @@ class _Plan:
         (frame,) = graph.inputs
         self._takes_image = any(isinstance(x.operator, ImageOperator) for x in graph.readers[frame])
         self.graph = lowering.run_passes(graph, optimization.passes)
+        self._policy = optimization.policy
+        if "opencl" in {self._policy, *(policy for _, policy in lowering.policies.values())}:
+            warn_if_unavailable()
 
     @property
     def is_stale(self) -> bool:
@@ -161,7 +168,8 @@ class _Plan:
 
     @cached_property
     def _executor(self) -> Executor:
-        executor, self._predecessor = Executor(self.graph), None
+        executor = Executor(self.graph, self._policy, self.lowering.policies)
+        self._predecessor = None
         return executor
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

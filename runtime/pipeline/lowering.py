@@ -52,6 +52,8 @@ class Lowering:
         self.log: list[Event] = []
         self.originals: dict[int, tuple[Operator, Operator]] = {}
         """Each snapshot and the user's own operator, by the snapshot's id."""
+        self.policies: dict[int, tuple[Operator, str]] = {}
+        """Each operator that a part has fused by itself, and that part's policy, by its id."""
         self._origins: dict[Value, _Origin] = {}
 
     def add(self, operator: Operator, inputs: Values) -> Values:
@@ -77,7 +79,7 @@ class Lowering:
         if isinstance(step, ImageOperator):
             origin = _Origin(_extended(origin.runs, inputs[0], step, outputs[0]))
         if isinstance(step, Bind):
-            origin = replace(origin, model_size=_image_size(outputs) or _image_size(inputs))
+            origin = replace(origin, model_size=image_size(outputs) or image_size(inputs))
         self._origins.update(dict.fromkeys(outputs, origin))
         return outputs
 
@@ -109,6 +111,15 @@ class Lowering:
             )
             self._origins[moved[old]] = replace(origin, runs=runs)
         return results[: len(outputs)]
+
+    def assign_policy(self, first: int, policy: str) -> None:
+        """To the nodes from number `first` on, and to the bodies of their loops."""
+        pending = self.builder.nodes[first:]
+        while pending:
+            step = pending.pop().operator
+            self.policies[id(step)] = step, policy
+            if isinstance(step, Each):
+                pending += step.body.nodes
 
     def run_passes(self, graph: Graph, passes: Sequence[Pass]) -> Graph:
         """Run passes on a graph, and on the bodies of its loops."""
@@ -152,7 +163,7 @@ def _telling(runs: tuple[_Run, ...]) -> tuple[_Run, ...]:
     return moving or runs[:1]
 
 
-def _image_size(values: Values) -> Extent | None:
+def image_size(values: Values) -> Extent | None:
     """The width and height of the first value, if it is an image of known size."""
     match values[0].type.shape if values else None:
         case (*_, 1 | 3 | 4, int(height), int(width)) | (*_, int(height), int(width), 1 | 3 | 4):

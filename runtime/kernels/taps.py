@@ -1,0 +1,42 @@
+"""OpenCV's fixed-point bilinear resize of bytes, as taps: two positions and their weights."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from axfuse.ir.types import Array
+from axfuse.ir.vision.geometry import Extent
+from axfuse.ir.vision.resizing import resized
+
+_ONE = 1 << 11
+_TELLING_PROBE = 1024
+"""Fewer values than this could agree by chance."""
+
+
+def taps(extent: Extent, target: Extent) -> tuple[Array, Array]:
+    """Those of each row, and of each column, of the resized image."""
+    rows, columns = _centres(extent[1], target[1]), _centres(extent[0], target[0])
+    # Beyond the edge, OpenCV takes a column whole but blends a row with itself, which rounds.
+    return _blend(rows, extent[1]), _blend(columns.clip(0, extent[0] - 1), extent[0])
+
+
+def equals_opencv(
+    resize: Callable[[Array], Array], extent: Extent, channels: int, target: Extent
+) -> bool:
+    """Some builds of OpenCV hand some geometries to a vendor's code, which rounds differently."""
+    if target[0] * target[1] * channels < _TELLING_PROBE:
+        return False
+    noise = np.random.default_rng(0).integers(0, 256, (*extent[::-1], channels), np.uint8)
+    return np.array_equal(resize(noise), np.atleast_3d(resized(noise, target)))
+
+
+def _centres(size: int, target: int) -> Array:
+    """Each operation and its precision are OpenCV's."""
+    return ((np.arange(target) + 0.5) * (1 / (target / size)) - 0.5).astype(np.float32)
+
+
+def _blend(centres: Array, size: int) -> Array:
+    first = np.floor(centres)
+    share = centres - first
+    positions = np.clip([first, first + 1], 0, size - 1)
+    return np.vstack([positions, np.rint([(1 - share) * _ONE, share * _ONE])]).T.astype(np.int32)
