@@ -6,17 +6,21 @@ from pathlib import Path
 from axfuse.ir.errors import FormatError
 from axfuse.runtime.formats import archive, axm
 from axfuse.runtime.models import CompiledModel
+from axfuse.runtime.postamble.declaration import Postamble
 
 
-def load(file: str | os.PathLike[str], *, name: str = "") -> CompiledModel:
+def load(
+    file: str | os.PathLike[str], *, name: str = "", using_postamble: Postamble | None = None
+) -> CompiledModel:
     """A compiled model, from an .axm archive or folder, as an operator."""
     path = Path(file)
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist; make an .axm with compiler.build")
     try:
-        return CompiledModel(axm.decode(_members(path)), name=name)
+        model = axm.decode(_members(path))
     except FormatError as error:
         raise FormatError(f"cannot load {path}: {error}") from error
+    return CompiledModel(model, name=name, using_postamble=using_postamble)
 
 
 def _members(path: Path) -> archive.Members:

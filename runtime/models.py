@@ -1,17 +1,36 @@
 """A compiled model as an operator."""
 
 from dataclasses import field
+from typing import Annotated, Any
 
+from axfuse.ir.graph import Graph
 from axfuse.ir.model import Model
+from axfuse.ir.operator import Operator
 from axfuse.ir.signature import Bind, Signature
+from axfuse.passes.rewrite import Event
 from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.pipeline.lowering import Lowering, Values
+from axfuse.runtime.postamble.declaration import Postamble
+from axfuse.runtime.postamble.install import install
+from axfuse.runtime.postamble.steps import KernelTail
+
+
+def _postamble(value: Any) -> Postamble | None:
+    if value is not None and not isinstance(value, Postamble):
+        raise ValueError("must be a runtime.Postamble or None")
+    return value
 
 
 class CompiledModel(Pipeline):
     """Has the source model's signature, and lowers to its preamble, segments and postamble."""
 
     model: Model = field(repr=False)
+    using_postamble: Annotated[Postamble | None, _postamble] = field(default=None, kw_only=True)
+
+    _installed = None
+
+    def __post_init__(self) -> None:
+        self._graph_with_tail()  # Parameters that contradict the tensors raise now.
 
     @property
     def signature(self) -> Signature:
@@ -19,5 +38,22 @@ class CompiledModel(Pipeline):
         return Signature([x.name for x in inputs], [x.type for x in inputs])
 
     def lower_parts(self, lowering: Lowering, inputs: Values) -> Values:
-        bound = lowering.add(Bind(self.signature), inputs)
-        return lowering.inline(self.model.graph, bound)
+        graph = self._graph_with_tail()
+        for step in (node.operator for node in graph.nodes):
+            if isinstance(step, KernelTail) and isinstance(step.kernel, Operator):
+                lowering.originals[id(step)] = step, step.kernel
+        if self.using_postamble and (lowering.fusing or self._optimization.policy != "none"):
+            place = f"the postamble of {self.name or self.model.name or 'the model'}"
+            lowering.log.append(Event("fuse_tail", place, f"{self.using_postamble} pins it"))
+        return lowering.inline(graph, lowering.add(Bind(self.signature), inputs))
+
+    def _graph_with_tail(self) -> Graph:
+        if self.using_postamble is None:
+            return self.model.graph
+        graph: Graph = self._installed or install(self.model.graph, self.using_postamble)
+        vars(self)["_installed"] = graph
+        return graph
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy builds a kernel of its own, which therefore need not be picklable.
+        return {key: value for key, value in super().__getstate__().items() if key != "_installed"}

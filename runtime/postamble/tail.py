@@ -1,0 +1,80 @@
+"""Where a compiled model's tail begins, and what it gives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from axfuse.ir.device.boundary import Dequantize, DeviceSegment, TensorInfo
+from axfuse.ir.graph import Graph, Node, Value
+from axfuse.ir.onnx.host import HostSegment
+from axfuse.ir.operator import Operator
+from axfuse.ir.tensor.movement import Movement
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceOutput:
+    info: TensorInfo
+    buffer: Value
+    real: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Tail:
+    """The host's work on the device's outputs, after the last device segment."""
+
+    model: Graph
+
+    @cached_property
+    def _dequantized(self) -> dict[Value, DeviceOutput]:
+        found = {}
+        for node in self.model.nodes:
+            if isinstance(node.operator, Dequantize):
+                (buffer,) = self.model.producers[node.inputs[0]].inputs
+                found[node.output] = DeviceOutput(node.operator.info, buffer, node.output)
+        return found
+
+    @cached_property
+    def steps(self) -> tuple[Node, ...]:
+        steps: list[Node] = []
+        for node in reversed(self.model.nodes):
+            if isinstance(node.operator, DeviceSegment):
+                break
+            # The compiler joins whatever is connected, so no step reads another.
+            if isinstance(node.operator, HostSegment) and self._dequantized.keys() & node.inputs:
+                steps.append(node)
+        return tuple(reversed(steps))
+
+    @cached_property
+    def results(self) -> tuple[Value, ...]:
+        """The model's outputs, except those that the host makes apart from the tail."""
+        made = {*self._dequantized, *(y for node in self.steps for y in node.outputs)}
+        return tuple(y for y in self.model.outputs if y in made)
+
+    @cached_property
+    def sources(self) -> tuple[DeviceOutput, ...]:
+        """The device outputs that the tail reads or the model returns, from any segment."""
+        if not self.steps:
+            return tuple(self._dequantized[y] for y in dict.fromkeys(self.results))
+        needed = {*self.results, *(x for node in self.steps for x in node.inputs)}
+        return tuple(source for real, source in self._dequantized.items() if real in needed)
+
+    @property
+    def reads_only_the_device(self) -> bool:
+        return all(x in self._dequantized for node in self.steps for x in node.inputs)
+
+    @property
+    def is_whole_result(self) -> bool:
+        return self.results == self.model.outputs
+
+    @property
+    def operators(self) -> list[Operator]:
+        graphs = [node.operator.parameters()["graph"] for node in self.steps]
+        return [node.operator for graph in graphs for node in graph.nodes]
+
+    @property
+    def computes(self) -> bool:
+        """False if it at most reshapes and joins the device's outputs."""
+        return not all(isinstance(operator, Movement) for operator in self.operators)
+
+    @property
+    def graph(self) -> Graph:
+        return Graph(tuple(source.real for source in self.sources), self.steps, self.results)
