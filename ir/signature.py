@@ -71,6 +71,8 @@ def _fitted(x: Array, expected: TensorType) -> Array | None:
     """`x` with the batch axis that it may have left out, or None if it has another type."""
     if expected.shape and x.ndim == len(expected.shape) - 1:
         x = x[None]
+    if not x.dtype.isnative:
+        x = x.astype(x.dtype.newbyteorder())
     if x.dtype.kind == "U":
         x = x.astype(object)
     return x if expected.agrees_with(TensorType.of(x)) else None

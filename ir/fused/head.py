@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from axfuse.ir.device.boundary import TensorInfo
 from axfuse.ir.operator import Operator, Primitive
 from axfuse.ir.types import Array, TensorType
+from axfuse.ir.vision.color import ColorConvert
 from axfuse.ir.vision.geometry import Extent, Geometry, ImageOperator, reframed
 from axfuse.ir.vision.image import Image, labelled
+from axfuse.ir.vision.resizing import Reframing
 from axfuse.ir.vision.scaling import PerChannel
 
 
 class ImageChain(Primitive, ImageOperator):
-    """Image operators in which nothing but a crop follows the first `PerChannel` step."""
+    """Image operators whose `PerChannel` steps could all come last, as a table for each channel."""
 
     steps: tuple[ImageOperator, ...]
 
@@ -31,14 +34,15 @@ class ImageChain(Primitive, ImageOperator):
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         return (reduce(lambda so_far, step: step.infer(so_far)[0], self.steps, x),)
 
-    @property
-    def arithmetic(self) -> tuple[ImageOperator, ...]:
-        return tuple(step for step in self.steps if isinstance(step, PerChannel))
-
     def levels(self, channels: int) -> Image:
         """What the arithmetic makes of an image with one column, whose row `v` holds only `v`."""
         ramp = np.arange(256, dtype=np.uint8).repeat(channels).reshape(256, 1, channels)
-        result: Image = ImageChain(self.arithmetic).apply(labelled(ramp, "", "HWC"))
+        before = list(takewhile(lambda step: not isinstance(step, PerChannel), self.steps))
+        colors = [step.dst for step in before if isinstance(step, ColorConvert)]
+        image = Image.from_array(ramp, colors[-1]) if colors else labelled(ramp, "", "HWC")
+        # A later swap of channels takes their tables along.
+        steps = tuple(x for x in self.steps[len(before) :] if not isinstance(x, Reframing))
+        result: Image = ImageChain(steps).apply(image)
         return result
 
 
@@ -67,6 +71,9 @@ class ImageToDevice(Primitive, ImageOperator):
     channels: int = field(repr=False)
     samplings: tuple[Sampling, ...] = field(repr=False)
     tables: Array = field(repr=False)
+
+    def takes(self, extent: Extent, channels: int) -> bool:
+        return extent == self.extent and channels == self.channels
 
     def read(self, source: Any) -> Image:
         return self.chain.read(source)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,7 @@ class AnchorGroup:
     """
 
     anchors: NDArray[np.int64]
+    """In increasing order."""
     pixels: dict[int, NDArray[np.int64]]
     """For each buffer that the group reads, where each anchor's pixel starts in it."""
     cells: tuple[tuple[int, int], ...]
@@ -31,21 +33,23 @@ class AnchorGroup:
     """From cells and constants to rows. None when the cells are the rows already."""
     constants: NDArray[np.float32]
 
-    def read(self, buffers: Sequence[Array], members: Array, cells: Sequence[int]) -> Array:
-        """The codes of some cells, with a row for each of the members."""
-        places = (self.cells[cell] for cell in cells)
-        columns = [buffers[b].ravel()[self.pixels[b][members] + channel] for b, channel in places]
-        return np.stack(columns, axis=1)
+    def survivors(self, buffers: Sequence[Array], gates: Sequence["Gate"]) -> tuple[Array, Array]:
+        """The anchors that pass every gate, and their rows."""
+        columns = [buffers[b].ravel()[self.pixels[b] + channel] for b, channel in self.cells]
+        anchors, codes = self.anchors, np.stack(columns, axis=1)
+        for gate in gates:
+            tested = codes[:, gate.cells]
+            passing = ((gate.low <= tested) & (tested <= gate.high)).any(axis=1)
+            anchors, codes = anchors[passing], codes[passing]
+        return anchors, self.rows(
+            anchors, self.values[range(len(self.cells)), codes + np.int64(128)]
+        )
 
-    def lookup(self, buffers: Sequence[Array], members: Array) -> Array:
-        """The values of every cell."""
-        cells = range(len(self.cells))
-        return self.values[cells, self.read(buffers, members, cells).astype(np.int64) + 128]
-
-    def rows(self, members: Array, values: Array) -> Array:
-        if self.program is None:
+    def rows(self, anchors: Array, values: Array) -> Array:
+        """The rows of some of the anchors, from the values of their cells."""
+        if self.program is None or not len(anchors):
             return values
-        return np.asarray(self.program(values, self.constants[members]))
+        return np.asarray(self.program(values, self.constants[self.anchors.searchsorted(anchors)]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +59,6 @@ class Gate:
     cells: tuple[int, ...]
     low: NDArray[np.int8]
     high: NDArray[np.int8]
-
-
-Found: TypeAlias = tuple[Array, Array]
-"""The members of a group that pass its gates, and the values of their cells."""
 
 
 class DecodeSurvivors(Primitive):
@@ -73,22 +73,27 @@ class DecodeSurvivors(Primitive):
     gates: tuple[tuple[Gate, ...], ...] = field(repr=False)
 
     def __call__(self, *inputs: Array) -> Any:
-        found = [
-            _scan(group, gates, inputs)
-            for group, gates in zip(self.groups, self.gates, strict=True)
-        ]
-        return self.decode(found, inputs[self.buffer_count :])
+        pairs = zip(self.groups, self.gates, strict=True)
+        anchors, rows = zip(
+            *(group.survivors(inputs, gates) for group, gates in pairs), strict=True
+        )
+        table = np.concatenate([x.reshape(-1, self.decoder.width) for x in rows])
+        return self.decode(np.concatenate(anchors), table, inputs[self.buffer_count :])
 
-    def decode(self, found: Sequence[Found], others: Sequence[Array]) -> Any:
-        anchors, rows = [np.empty(0, np.int64)], [np.empty((0, self.decoder.width), np.float32)]
-        for group, (members, values) in zip(self.groups, found, strict=True):
-            if len(members):
-                anchors.append(group.anchors[members])
-                rows.append(group.rows(members, values))
-        numbers = np.concatenate(anchors)
-        order = numbers.argsort(kind="stable")
-        count = sum(len(group.anchors) for group in self.groups)
-        return self.decoder.decode(np.concatenate(rows)[order], numbers[order], count, *others)
+    def decode(self, anchors: Array, rows: Array, others: Sequence[Array]) -> Any:
+        if self._interleaved:
+            order = anchors.argsort()
+            anchors, rows = anchors[order], rows[order]
+        rows = rows.reshape(-1, self.decoder.width)  # With no anchor, it has the cells' width.
+        return self.decoder.decode(rows, anchors, self._anchor_count, *others)
+
+    @cached_property
+    def _anchor_count(self) -> int:
+        return sum(len(group.anchors) for group in self.groups)
+
+    @cached_property
+    def _interleaved(self) -> bool:
+        return bool((np.diff(np.concatenate([group.anchors for group in self.groups])) < 0).any())
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         rows = tensor(np.float32, None, self.decoder.width)
@@ -109,15 +114,4 @@ class RankCodes(Primitive):
     group: AnchorGroup = field(repr=False)
 
     def __call__(self, *buffers: Array) -> Any:
-        return self.rank(_scan(self.group, (), buffers))
-
-    def rank(self, found: Found) -> Any:
-        return self.ranking(self.group.rows(*found))
-
-
-def _scan(group: AnchorGroup, gates: Sequence[Gate], buffers: Sequence[Array]) -> Found:
-    members = np.arange(len(group.anchors))
-    for gate in gates:
-        codes = group.read(buffers, members, gate.cells)
-        members = members[((gate.low <= codes) & (codes <= gate.high)).any(axis=1)]
-    return members, group.lookup(buffers, members)
+        return self.ranking(self.group.survivors(buffers, ())[1])

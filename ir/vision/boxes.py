@@ -17,7 +17,7 @@ def as_rows(step: Operator, rows: Any, columns: int = 6) -> Array:
             f"{step.kind()} takes rows of x0 y0 x1 y1 score class, with {columns} or more columns, "
             f"not {TensorType.of(rows)}; put a decoder such as decode_detections before it"
         )
-    return np.asarray(rows)
+    return np.asarray(rows if rows.dtype.kind == "f" else rows.astype(np.float64))
 
 
 class Nms(Operator):
@@ -51,7 +51,7 @@ class Nms(Operator):
 
     def ranked(self, rows: Array) -> Array:
         rows = as_rows(self, rows, 5 if self.class_agnostic else 6)
-        return np.asarray(rows[np.argsort(-rows[:, 4].astype(np.float64), kind="stable")])
+        return np.asarray(rows[(-rows[:, 4]).argsort(kind="stable")])
 
     def infer(self, rows: TensorType) -> tuple[TensorType, ...]:
         return (rows.with_shape((None, *rows.shape[1:])) if rows.shape else UNKNOWN,)
@@ -77,7 +77,8 @@ class ToImageSpace(Operator):
         rows = as_rows(self, rows, max(keypoints, default=2) + 2).astype(np.float32)
         (width, height), (sx, sy), (ox, oy) = geometry.frame, geometry.scale, geometry.offset
         scale, offset = (sx / width, sy / height), (ox / width, oy / height)
-        rows[:, :4] = (rows[:, :4] * (*scale, *scale) + (*offset, *offset)).clip(0, 1)
+        boxes = rows[:, :4] * (*scale, *scale) + (*offset, *offset)
+        rows[:, :4] = np.minimum(np.maximum(boxes, 0), 1)
         if keypoints:
             columns = np.add.outer(keypoints, (0, 1))
             rows[:, columns] = rows[:, columns] * scale + offset

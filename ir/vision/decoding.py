@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Annotated, Any
 
 import numpy as np
@@ -58,16 +58,16 @@ class Decoder(Operator):
     def extra_columns(self) -> int:
         """How many columns follow the scores, and pass through."""
 
-    @property
+    @cached_property
     def format(self) -> Format:
         return FORMATS[self.algo]
 
-    @property
+    @cached_property
     def width(self) -> int:
         scores = 2 if self.format.finished else self.format.objectness + self.num_classes
         return 4 + scores + self.extra_columns
 
-    @property
+    @cached_property
     def factors(self) -> tuple[range, ...]:
         """An anchor's best score is the product of its largest value in each of these ranges."""
         if self.format.finished:
@@ -131,8 +131,9 @@ class Decoder(Operator):
         if self.use_multi_label:
             kept, classes = np.nonzero(scores >= threshold)
         else:
-            kept = np.flatnonzero(scores.max(axis=1) >= threshold)
-            classes = scores.argmax(axis=1)[kept]
+            classes = scores.argmax(axis=1)
+            (kept,) = (scores[np.arange(len(rows)), classes] >= threshold).nonzero()
+            classes = classes[kept]
         scores = scores[kept, classes]
         if self.format.finished:
             classes = rows[kept, 5]

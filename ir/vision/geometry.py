@@ -4,9 +4,9 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from axfuse.ir.operator import Operator, Primitive
 from axfuse.ir.vision.image import PLANAR, Image, as_image
@@ -15,8 +15,7 @@ Extent: TypeAlias = tuple[int, int]
 Pair: TypeAlias = tuple[float, float]
 
 
-@dataclass(frozen=True)
-class Geometry:
+class Geometry(NamedTuple):
     """Point `p` of the current image is `p * scale + offset` in the frame. Pairs are (x, y)."""
 
     frame: Extent
@@ -70,6 +69,10 @@ class Locate(Primitive):
 
     steps: tuple[ImageOperator, ...] = field(repr=False)
 
+    def __post_init__(self) -> None:
+        # A video's frames all have one size.
+        self._latest = (Geometry((0, 0), (0, 0)),) * 2
+
     def __call__(self, source: Any, earlier: Geometry | None = None) -> Geometry:
         extent = self.steps[0].read(source).extent
         if earlier and earlier.extent != extent:
@@ -78,9 +81,12 @@ class Locate(Primitive):
                 "coordinates cannot be mapped back; use resize, letterbox or center_crop for that"
             )
         start = earlier or Geometry(extent, extent)
-        geometry = reframed(start, self.steps)
+        known, geometry = self._latest
+        if known != start:
+            geometry = reframed(start, self.steps)
+            self._latest = start, geometry
         # Steps that move nothing may follow others that ran earlier in a `frame_context`.
-        if geometry is start and not earlier and (frame := current_frame.get()):
+        if geometry == start and not earlier and (frame := current_frame.get()):
             return frame.geometry or geometry
         return geometry
 

@@ -114,19 +114,26 @@ def read_image(path: str | os.PathLike[str]) -> Image:
     except cv2.error:
         pixels = None
     if pixels is None:
-        raise ValueError(f"{os.fspath(path)} is damaged or is not an image; replace or remove it")
+        raise ValueError(
+            f"{os.fspath(path)} is damaged, or is not an image of 8 or 16 bits; "
+            "replace or remove it"
+        )
     return labelled(pixels, "BGR", "HWC")
 
 
 def find_images(folder: str | os.PathLike[str]) -> list[Path]:
     """The image files in a folder and its subfolders, in a stable order, less hidden ones."""
-    found = [
-        path.relative_to(folder)
-        for path in Path(folder).rglob("*")
-        if path.suffix.lower() in SUFFIXES and not path.is_dir()
-    ]
-    visible = [path.parts for path in found if not any(part[0] == "." for part in path.parts)]
-    return [Path(folder, *parts) for parts in sorted(visible)]
+    found: list[Path] = []
+    visited: set[Path] = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        # Links may lead in a circle.
+        if (real := Path(parent).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        found += [Path(parent, name) for name in files if name[0] != "."]
+    return sorted((x for x in found if x.suffix.lower() in SUFFIXES), key=lambda x: x.parts)
 
 
 def _checked(array: Array) -> Array:
@@ -144,6 +151,8 @@ def _from_pil(picture: Any) -> Image:
     picture = ImageOps.exif_transpose(picture)
     if picture.mode.startswith("I;16"):  # Pillow's own conversion would clip these.
         return labelled((np.asarray(picture) >> 8).astype(np.uint8), "GRAY", "HWC")
+    if picture.mode in ("I", "F"):
+        raise ValueError(f"a PIL image of mode {picture.mode} has no fixed range; make it 8-bit")
     if picture.mode == "L":
         return labelled(np.asarray(picture), "GRAY", "HWC")
     return labelled(np.asarray(picture.convert("RGBA"))[..., :3], "RGB", "HWC")

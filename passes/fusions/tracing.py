@@ -99,6 +99,7 @@ class _Trace:
         self.wanted: dict[Value, list[Array]] = {}
         # A line is known by its element in the first row.
         self.built: dict[tuple[Value, int], _Column] = {}
+        self.widths: dict[Value, int] = {}
         self.reads: list[Read] = []
         self.constants: list[Array] = []
         self.read_matrix = Value(TensorType(graph.inputs[0].type.dtype, (None, None)))
@@ -183,6 +184,7 @@ class _Trace:
         def later() -> _Columns:
             inputs = [operand() for operand in operands]
             result = self.builder.add(operator, *map(self._matrix, inputs))
+            self.widths[result] = len(lines)
             origins = [{column.origin for column in line} for line in zip(*inputs, strict=True)]
             return [
                 _Column(result, i, x.pop() if len(x) == 1 else None) for i, x in enumerate(origins)
@@ -208,6 +210,7 @@ class _Trace:
             for step in _on_lanes(node.operator, size_in, size_out, across=stride > 1):
                 x = self.builder.add(step, x)
             result = self.builder.add(Reshape((-1, len(starts) * size_out)), x)
+            self.widths[result] = len(starts) * size_out
             return [_Column(result, pick, None) for pick in picks]
 
         return later
@@ -231,6 +234,9 @@ class _Trace:
             positions = [column.position for column in run]
             span = range(positions[0], positions[-1] + 1)
             contiguous = positions == list(span)
+            if contiguous and len(span) == self.widths.get(matrix):
+                parts.append(matrix)
+                continue
             take = Slice(1, span.start, span.stop) if contiguous else Gather(1, np.array(positions))
             parts.append(self.builder.add(take, matrix))
         return parts[0] if len(parts) == 1 else self.builder.add(Concat(1), *parts)

@@ -105,6 +105,11 @@ class Function:
         call = f"call {result} @{name}({', '.join(map(str, arguments))})"
         return self.value(call, np.dtype(dtype), lanes)
 
+    def prefetch(self, place: Pointer) -> None:
+        """Start loading a cache line. Any address will do."""
+        self._declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        self.emit(f"call void @llvm.prefetch.p0({place}, i32 0, i32 3, i32 1)")
+
     def call(self, address: Value, *arguments: Value | Pointer) -> None:
         """Call the kernel, without a result, whose address an int64 holds."""
         self.emit(f"call void {self.at(address, np.int8).text}({', '.join(map(str, arguments))})")

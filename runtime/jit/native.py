@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -35,8 +35,13 @@ class Kernel:
         self._call = ctypes.CFUNCTYPE(*map(_ctype, (result, *parameters)))(address)
 
     def __call__(self, *arguments: Any) -> Any:
-        pairs = zip(arguments, self._arrays, strict=True)
-        return self._call(*[x if dtype is None else _address(x, dtype) for x, dtype in pairs])
+        return self._call(*_plain(arguments, self._arrays))
+
+    def bind(self, *leading: Any) -> Callable[..., Any]:
+        """Fix the first arguments, whose checks then cost nothing at each call."""
+        fixed, rest = _plain(leading, self._arrays[: len(leading)]), self._arrays[len(leading) :]
+        # The default keeps the arrays alive for as long as their addresses are.
+        return lambda *arguments, _held=leading: self._call(*fixed, *_plain(arguments, rest))
 
 
 def native(generate: Generator, isa: Isa, *settings: Hashable) -> Kernel:
@@ -103,7 +108,17 @@ def _ctype(spelling: str) -> Any:
     return ctypes.c_void_p if spelling[0] == "*" else np.ctypeslib.as_ctypes_type(spelling)
 
 
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    """Where the first element is. `array.ctypes` is written in Python, and takes longer."""
+    return int(array.__array_interface__["data"][0])
+
+
+def _plain(arguments: Sequence[Any], arrays: Sequence[np.dtype[Any] | None]) -> list[Any]:
+    pairs = zip(arguments, arrays, strict=True)
+    return [x if dtype is None else _address(x, dtype) for x, dtype in pairs]
+
+
 def _address(array: Any, dtype: np.dtype[Any]) -> int:
     if not isinstance(array, np.ndarray) or array.dtype != dtype or not array.flags.c_contiguous:
         raise TypeError(f"this kernel needs a contiguous {dtype} array")
-    return array.ctypes.data
+    return address_of(array)

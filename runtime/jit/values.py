@@ -192,6 +192,10 @@ class Pointer:
             value = self.function.constant(value, self.dtype)
         (self + offset).store(value)
 
+    @property
+    def address(self) -> Value:
+        return self.function.value(f"ptrtoint {self} to i64", np.dtype(np.int64))
+
     def view(self, dtype: DTypeLike) -> Pointer:
         return replace(self, dtype=np.dtype(dtype))
 

@@ -18,7 +18,7 @@ def nms_kernel(nms: Nms, isa: Isa) -> Callable[[Array], Array]:
         if getattr(rows, "dtype", None) != np.float32:
             return nms(rows)
         # The kept rows move to the front of this copy.
-        rows = np.ascontiguousarray(nms.ranked(rows))
+        rows = np.asarray(nms.ranked(rows), order="C")
         limit = min(nms.max_boxes, len(rows))
         return rows[: kernel(rows, *rows.shape, nms.iou_threshold, limit)]
 

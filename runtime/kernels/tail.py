@@ -1,5 +1,6 @@
 """Scans the device's raw output for anchors that pass their gates, and gathers their cells."""
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import or_
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from axfuse.ir.fused.tail import AnchorGroup, DecodeSurvivors, Found, Gate, RankCodes
+from axfuse.ir.fused.tail import AnchorGroup, DecodeSurvivors, Gate, RankCodes
 from axfuse.ir.types import Array
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
@@ -26,37 +27,68 @@ class _Run(NamedTuple):
     length: int
 
 
+class _Shape(NamedTuple):
+    """What the code for one group depends on. Thresholds are data, so retuning compiles nothing."""
+
+    anchors: int
+    buffers: tuple[int, ...]
+    gates: tuple[tuple[_Run, ...], ...]
+    cells: tuple[_Run, ...]
+
+
 def tail_kernel(tail: DecodeSurvivors, isa: Isa) -> Callable[..., Any]:
-    scans = [
-        _scanner(group, gates, isa) for group, gates in zip(tail.groups, tail.gates, strict=True)
-    ]
-    return lambda *inputs: tail.decode(
-        [scan(inputs) for scan in scans], inputs[tail.buffer_count :]
-    )
+    count = tail.buffer_count
+    scanner = _Scanner(tail.groups, tail.gates, count, isa)
+    return lambda *inputs: tail.decode(*scanner.survivors(inputs[:count]), inputs[count:])
 
 
 def rank_kernel(classifier: RankCodes, isa: Isa) -> Callable[..., Any]:
-    gather = _scanner(classifier.group, (), isa)
-    return lambda *buffers: classifier.rank(gather(buffers))
+    count = max(classifier.group.pixels) + 1
+    scanner = _Scanner([classifier.group], [()], count, isa)
+    return lambda *buffers: classifier.ranking(scanner.survivors(buffers[:count])[1])
 
 
-def _scanner(group: AnchorGroup, gates: Sequence[Gate], isa: Isa) -> Callable[[Any], Found]:
-    used = list(group.pixels)
-    cells = [(used.index(buffer), channel) for buffer, channel in group.cells]
-    gate_runs = tuple(_runs([cells[cell] for cell in gate.cells]) for gate in gates)
-    # Thresholds are data, so retuning compiles nothing.
-    kernel = native(scan, isa, len(used), gate_runs, _runs(cells))
-    pixels = np.stack(list(group.pixels.values()), axis=1)
-    bounds = np.array([x for gate in gates for x in (*gate.low, *gate.high)], np.int8)
-    count = len(group.anchors)
+class _Scanner(threading.local):
+    """Each thread has its own, and what it finds lasts until that thread's next call."""
 
-    def run(inputs: Sequence[Array]) -> Found:
-        members, values = np.empty(count, np.int64), np.empty((count, len(cells)), np.float32)
-        buffers = [inputs[buffer] for buffer in used]
-        found = kernel(*buffers, pixels, count, bounds, group.values, members, values)
-        return members[:found], values[:found]
+    def __init__(
+        self, groups: Sequence[AnchorGroup], gates: Sequence[Sequence[Gate]], buffers: int, isa: Isa
+    ) -> None:
+        self._groups = groups
+        self._tabular = all(group.program is None for group in groups)
+        shapes = tuple(map(_shape, groups, gates))
+        places = [np.stack([x.anchors, *x.pixels.values()], axis=1).ravel() for x in groups]
+        bounds = [x for own in gates for gate in own for x in (*gate.low, *gate.high)]
+        self._anchors = np.empty(sum(shape.anchors for shape in shapes), np.int64)
+        self._values = np.empty((len(self._anchors), max(len(x.cells) for x in groups)), np.float32)
+        self._ends = np.empty(len(groups), np.int64)
+        self._scan = native(scan, isa, buffers, shapes).bind(
+            np.concatenate(places),
+            np.array(bounds, np.int8),
+            np.concatenate([group.values for group in groups]),
+            self._anchors,
+            self._values,
+            self._ends,
+        )
 
-    return run
+    def survivors(self, buffers: Sequence[Array]) -> tuple[Array, Array]:
+        """The anchors that pass, group by group, and their rows."""
+        found = self._scan(*buffers)
+        anchors = self._anchors[:found]
+        if self._tabular:
+            return anchors, self._values[:found]
+        ends = self._ends.tolist()
+        rows = [
+            group.rows(anchors[start:end], self._values[start:end, : len(group.cells)])
+            for group, start, end in zip(self._groups, [0, *ends], ends, strict=False)
+            if start < end
+        ]
+        return anchors, np.concatenate(rows) if rows else self._values[:0]
+
+
+def _shape(group: AnchorGroup, gates: Sequence[Gate]) -> _Shape:
+    gate_runs = tuple(_runs([group.cells[cell] for cell in gate.cells]) for gate in gates)
+    return _Shape(len(group.anchors), tuple(group.pixels), gate_runs, _runs(group.cells))
 
 
 def _runs(cells: Sequence[tuple[int, int]]) -> tuple[_Run, ...]:
@@ -69,36 +101,47 @@ def _runs(cells: Sequence[tuple[int, int]]) -> tuple[_Run, ...]:
     return tuple(runs)
 
 
-def scan(f: Function, count: int, gates: Sequence[Sequence[_Run]], cells: Sequence[_Run]) -> None:
+def scan(f: Function, count: int, shapes: Sequence[_Shape]) -> None:
+    """`places` has each anchor's number, and then where its pixel starts in each buffer."""
+    places, bounds, tables = f.pointer(np.int64), f.pointer(np.int8), f.pointer(np.float32)
+    anchors, values, ends = f.pointer(np.int64), f.pointer(np.float32), f.pointer(np.int64)
     buffers = [f.pointer(np.int8) for _ in range(count)]
-    starts, anchors, bounds = f.pointer(np.int64), f.scalar(np.int64), f.pointer(np.int8)
-    tables, members, values = f.pointer(np.float32), f.pointer(np.int64), f.pointer(np.float32)
+    pitch = max(_length(shape.cells) for shape in shapes)
     found = f.variable(f.constant(0, np.int64))
-    with f.loop(anchors) as anchor:
-        pixels = [buffer + starts[anchor * count + i] for i, buffer in enumerate(buffers)]
-        passing = f.variable(f.constant(True, np.bool_))
-        for runs in gates:
-            low, high, bounds = bounds, bounds + _length(runs), bounds + 2 * _length(runs)
+    for number, shape in enumerate(shapes):
+        limits = []
+        for runs in shape.gates:
+            limits.append((runs, bounds, bounds + _length(runs)))
+            bounds += 2 * _length(runs)
+        with f.loop(shape.anchors) as member:
+            place = places + member * (1 + len(shape.buffers))
+            pixels = {b: buffers[b] + place[i] for i, b in enumerate(shape.buffers, 1)}
+            passing = f.variable(f.constant(True, np.bool_))
+            for runs, low, high in limits:
+                with f.when(passing.value):
+                    hits = (_any_within(run, pixels[run.buffer], low, high) for run in runs)
+                    passing.value = reduce(or_, hits)
             with f.when(passing.value):
-                passing.value = reduce(or_, (_any_within(x, pixels, low, high) for x in runs))
-        with f.when(passing.value):
-            row = values + found.value * _length(cells)
-            for run in cells:
-                with f.loop(run.length) as i:
-                    code, cell = pixels[run.buffer][i + run.channel], i + run.position
-                    row[cell] = tables[cell * 256 + code.astype(np.int64) + 128]
-            members[found.value] = anchor
-            found.value += 1
+                for run in shape.cells:
+                    with f.loop(run.length) as i:
+                        code, cell = pixels[run.buffer][i + run.channel], i + run.position
+                        value = tables[cell * 256 + code.astype(np.int64) + 128]
+                        values[found.value * pitch + cell] = value
+                anchors[found.value] = place[0]
+                found.value += 1
+        ends[number] = found.value
+        places += shape.anchors * (1 + len(shape.buffers))
+        tables += 256 * _length(shape.cells)
     f.returns(found.value)
 
 
-def _any_within(run: _Run, pixels: Sequence[Pointer], low: Pointer, high: Pointer) -> Value:
+def _any_within(run: _Run, pixel: Pointer, low: Pointer, high: Pointer) -> Value:
     lanes = min(_BYTES, 1 << run.length.bit_length() - 1)
     # The last vector overlaps the one before it, so none reads past the run.
     starts = [min(start, run.length - lanes) for start in range(0, run.length, lanes)]
 
     def within(start: int) -> Value:
-        codes = (pixels[run.buffer] + (run.channel + start)).load(lanes)
+        codes = (pixel + (run.channel + start)).load(lanes)
         lowest, highest = ((bound + (run.position + start)).load(lanes) for bound in (low, high))
         return (codes >= lowest) & (codes <= highest)
 

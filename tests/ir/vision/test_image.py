@@ -43,14 +43,20 @@ def test_a_folder_gives_its_images_in_a_stable_order(tmp_path):
     (tmp_path / "sub").mkdir()
     for name in ("b.JPG", "sub/é.png", "a.webp", ".DS_Store", "._a.jpg", "a.txt"):
         (tmp_path / name).touch()
+    (tmp_path / "sub/up").symlink_to(tmp_path)
+    (tmp_path / ".store").mkdir()
+    (tmp_path / ".store/c.png").touch()
+    (tmp_path / "linked").symlink_to(tmp_path / ".store")
     found = [path.relative_to(tmp_path).as_posix() for path in find_images(tmp_path)]
-    assert found == ["a.webp", "b.JPG", "sub/é.png"]
+    assert found == ["a.webp", "b.JPG", "linked/c.png", "sub/é.png"]
 
 
 def test_bad_images_are_named(tmp_path):
     (tmp_path / "empty.jpg").touch()
     with pytest.raises(ValueError, match=r"empty\.jpg is damaged"):
         to_rgb(tmp_path / "empty.jpg")
+    with pytest.raises(ValueError, match="mode F has no fixed range"):
+        to_rgb(Picture.new("F", (2, 2)))
     with pytest.raises(TypeError, match=r"cv2\.imread returns None"):
         to_rgb(None)
     with pytest.raises(ValueError, match=r"shape \(0, 4, 3\)"):

@@ -1,0 +1,107 @@
+"""Writes a framed image through a table for each channel."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from axfuse.ir.fused.head import Sampling
+from axfuse.ir.types import Array
+from axfuse.ir.vision.image import Image
+from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit.native import address_of, native
+from axfuse.runtime.kernels.bilinear import resize_bytes
+from axfuse.runtime.kernels.framing import Framing
+
+_UNROLL = 8
+
+
+class _Sweep(NamedTuple):
+    """The part of one result channel that the image covers. Offsets and steps count bytes."""
+
+    first_row: int
+    stop_row: int
+    length: int
+    source: int
+    source_down: int
+    target: int
+    target_down: int
+
+
+class LookUp:
+    """Channel `c` of an HWC target gets `tables[c]` of the pixels that `samplings[c]` picks."""
+
+    def __init__(self, samplings: tuple[Sampling, ...], tables: Array, isa: Isa) -> None:
+        self.samplings, self.tables, self.isa = samplings, tables, isa
+        self._kernel = lru_cache(maxsize=64)(self._bind)
+
+    def fill(self, framing: Framing, target: Array) -> None:
+        """Write the border, and whatever the image will cover."""
+        fill = [framing.fill[sampling.channel] for sampling in self.samplings]
+        target[:] = np.tile(self.tables[range(len(fill)), fill], (target.shape[1], 1))
+
+    def __call__(self, image: Image, framing: Framing, target: Array) -> None:
+        pixels = image.pixels
+        if framing.size != image.extent:
+            pixels = resize_bytes(pixels, framing.size, self.isa)
+        pixels = pixels if pixels.ndim == 3 else pixels[..., None]
+        if not 0 < pixels.strides[1] <= 4:  # Each step between pixels would need its own code.
+            pixels = np.ascontiguousarray(pixels)
+        kernel = self._kernel(framing, pixels.strides, target.shape, target.strides)
+        kernel(address_of(pixels), address_of(target))
+
+    def _bind(
+        self, framing: Framing, source: Sequence[int], shape: Sequence[int], target: Sequence[int]
+    ) -> Callable[[int, int], None]:
+        sweeps = []
+        for channel, pick in enumerate(self.samplings):
+            y, x = pick.top - framing.top, pick.left - framing.left
+            rows = _covered(y, pick.down, framing.size[1], shape[0])
+            columns = _covered(x, pick.across, framing.size[0], shape[1])
+            x += columns.start * pick.across
+            sweep = _Sweep(
+                first_row=rows.start,
+                stop_row=rows.stop,
+                length=len(columns),
+                source=y * source[0] + x * source[1] + framing.order[pick.channel] * source[2],
+                source_down=pick.down * source[0],
+                target=columns.start * target[1] + channel * target[2],
+                target_down=target[0],
+            )
+            sweeps.append(sweep)
+        steps = tuple((pick.across * source[1], target[1]) for pick in self.samplings)
+        kernel = native(look_up, self.isa, self.tables.itemsize, steps)
+        return kernel.bind(self.tables.view(np.uint8), np.array(sweeps, np.int64), shape[0])
+
+
+def _covered(start: int, step: int, size: int, count: int) -> range:
+    """The `i` below `count` for which `start + i * step` lies in 0..size."""
+    return range(max(-(start // step), 0), min(-((start - size) // step), count))
+
+
+def look_up(f: Function, itemsize: int, steps: Sequence[tuple[int, int]]) -> None:
+    """`steps` has each channel's bytes from pixel to pixel. Sizes are data."""
+    entry = np.dtype(f"uint{8 * itemsize}")
+    tables, sweeps, height = (
+        f.pointer(np.uint8).view(entry),
+        f.pointer(np.int64),
+        f.scalar(np.int64),
+    )
+    source, target = (f.at(f.scalar(np.int64), np.uint8) for _ in range(2))
+    fields = len(_Sweep._fields)
+    # Rows come first, so that all the channels find a row in the cache.
+    with f.loop(height) as y:
+        for channel, (source_step, target_step) in enumerate(steps):
+            sweep: Any = _Sweep._make(sweeps[channel * fields + i] for i in range(fields))
+            with f.when((y >= sweep.first_row) & (y < sweep.stop_row)):
+                pixels = source + (sweep.source + y * sweep.source_down)
+                row = target + (sweep.target + y * sweep.target_down)
+                whole = sweep.length - sweep.length % _UNROLL
+                for start, stop, count in ((0, whole, _UNROLL), (whole, sweep.length, 1)):
+                    with f.loop(start, stop, count) as x:
+                        here, there = pixels + x * source_step, row + x * target_step
+                        for i in range(count):
+                            level = (tables + channel * 256)[here[i * source_step]]
+                            (there + i * target_step).view(entry).store(level)
