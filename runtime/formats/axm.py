@@ -1,15 +1,11 @@
 """The .axm format: a compiled model's host graphs and device programs. See docs/formats.md."""
 
-import hashlib
 import os
 import re
-import tomllib
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import tomli_w
 
 from axfuse.ir.device.boundary import Depad, Dequantize, DeviceSegment, Pad, Quantize, Transfer
@@ -22,6 +18,8 @@ from axfuse.ir.onnx.writer import to_onnx
 from axfuse.ir.types import TensorType
 from axfuse.runtime.formats import archive, program
 from axfuse.runtime.formats.archive import MANIFEST, Members
+from axfuse.runtime.formats.embedded import parse_onnx
+from axfuse.runtime.formats.manifest import check_version, checked_member, checksums, parse
 from axfuse.runtime.formats.table import Table
 
 FORMAT = "axfuse-model"
@@ -71,7 +69,7 @@ def encode(model: Model) -> Members:
         "steps": steps,
         "compilation": dict(model.compilation),
         "metadata": dict(model.metadata),
-        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in members.items()},
+        "sha256": checksums(members),
     }
     return {MANIFEST: tomli_w.dumps(manifest).encode(), **members}
 
@@ -86,20 +84,13 @@ def _float_ends(graph: Graph, segment: Node) -> tuple[tuple[Value, ...], tuple[V
 
 
 def decode(members: Members) -> Model:
-    try:
-        manifest = Table(tomllib.loads(members[MANIFEST].decode("utf-8-sig")), MANIFEST)
-    except ValueError as error:
-        raise FormatError(f"{MANIFEST} is not valid TOML: {error}") from error
+    manifest = parse(members, MANIFEST)
     if manifest.entries.get("format") != FORMAT:
         raise FormatError(f"its {MANIFEST} does not describe an axfuse model")
-    _check_version(manifest.get("schema_version", str))
+    check_version(manifest, VERSION)
 
     def member(step: Table, key: str) -> bytes:
-        if (name := step.get(key, str)) not in members:
-            raise FormatError(f"the member {name} is missing")
-        if hashlib.sha256(members[name]).hexdigest() != manifest.table("sha256").get(name, str):
-            raise FormatError(f"the member {name} does not match its checksum")
-        return members[name]
+        return checked_member(manifest, members, step.get(key, str))
 
     builder = Builder()
     values = [builder.input(_input_type(x), x.get("name", str)) for x in manifest.tables("inputs")]
@@ -110,7 +101,7 @@ def decode(members: Members) -> Model:
             step.pick("inputs", values),
         )
         if kind == "host":
-            graph = from_onnx(onnx.load_from_string(member(step, "graph"))).graph
+            graph = from_onnx(parse_onnx(member(step, "graph"), step.get("graph", str))).graph
             values += builder.node(HostSegment(graph, name=name), *inputs).outputs
         elif kind == "device":
             text, weights = member(step, "program"), member(step, "weights")
@@ -139,13 +130,3 @@ def _add_device_step(builder: Builder, segment: DeviceSegment, inputs: list[Valu
 
 def _input_type(entry: Table) -> TensorType:
     return TensorType(np.dtype(entry.get("dtype", str)), tuple(entry.many("shape", int)))
-
-
-def _check_version(version: str) -> None:
-    if not re.fullmatch(r"\d{1,9}\.\d{1,9}", version):
-        raise FormatError(f"schema_version must look like {VERSION!r}, not {version!r}")
-    theirs, ours = (tuple(map(int, text.split("."))) for text in (version, VERSION))
-    if theirs[0] > ours[0]:
-        raise FormatError(f"it has version {version}, and this axfuse reads {VERSION}; upgrade it")
-    if theirs > ours:
-        warnings.warn(f"the file has version {version}, newer than {VERSION}", stacklevel=2)

@@ -1,0 +1,58 @@
+"""What the manifests of both formats share: TOML text, a version, and members' checksums."""
+
+import hashlib
+import re
+import tomllib
+import warnings
+from collections.abc import Mapping
+
+from axfuse.ir.errors import FormatError
+from axfuse.runtime.formats.archive import Members
+from axfuse.runtime.formats.table import Table
+
+
+class IncompatibleAxeError(FormatError):
+    """The file's major version is newer than any that this axfuse reads."""
+
+    def __init__(self, file_version: str, supported_version: str) -> None:
+        super().__init__(file_version, supported_version)
+        self.file_version, self.supported_version = file_version, supported_version
+
+    def __str__(self) -> str:
+        return (
+            f"the file has schema version {self.file_version}, and this axfuse reads "
+            f"{self.supported_version}; upgrade axfuse"
+        )
+
+
+def parse(members: Members, member: str) -> Table:
+    try:
+        return Table(tomllib.loads(members[member].decode("utf-8-sig")), member)
+    except ValueError as error:
+        raise FormatError(f"{member} is not valid TOML: {error}") from error
+
+
+def check_version(manifest: Table, supported: str) -> bool:
+    """Whether the file is of a later minor version, and so may hold keys that we don't know."""
+    version = manifest.get("schema_version", str)
+    if not re.fullmatch(r"[0-9]{1,9}\.[0-9]{1,9}", version):
+        raise FormatError(f"schema_version must look like {supported!r}, not {version!r}")
+    theirs, ours = (tuple(map(int, text.split("."))) for text in (version, supported))
+    if theirs[0] > ours[0]:
+        raise IncompatibleAxeError(version, supported)
+    if theirs > ours:
+        message = f"the file has schema version {version}, which is newer than {supported}"
+        warnings.warn(f"{message}; upgrade axfuse to use all of it", stacklevel=2)
+    return theirs > ours
+
+
+def checksums(members: Members) -> Mapping[str, str]:
+    return {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}
+
+
+def checked_member(manifest: Table, members: Members, name: str) -> bytes:
+    if name not in members:
+        raise FormatError(f"the member {name} is missing")
+    if hashlib.sha256(members[name]).hexdigest() != manifest.table("sha256").get(name, str):
+        raise FormatError(f"the member {name} does not match its checksum")
+    return members[name]
