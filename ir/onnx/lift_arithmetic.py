@@ -63,7 +63,9 @@ def _batch_norm(node: Source) -> Value:
 
 def _matmul(node: Source) -> Value:
     x, weight = node.floats(), node.constant(1)
-    require(weight.ndim == 2 and weight.size)
+    require(weight.ndim in (1, 2) and weight.size)
+    if weight.ndim == 1:
+        return node.add(Reshape(x.type.dims[:-1]), node.add(MatMul(weight[:, None]), x))
     return node.add(MatMul(weight), x)
 
 

@@ -23,14 +23,8 @@ ImageStep = ImageChain | ColorConvert | Reframing | PerChannel
 
 @fusion(ImageStep, ImageStep)
 def chain_image_steps(first: ImageOperator, second: ImageOperator, match: Match) -> Answer:
-    before, after = _as_chain(first), _as_chain(second)
-    if refusal := _needs_bytes(match):
-        return refusal
-    for step in after.steps:
-        if before.arithmetic and not isinstance(step, PerChannel | CenterCrop):
-            passed = before.arithmetic[0].kind()
-            return Decline(f"moving {step.kind()} before {passed} could change its rounding")
-    return ImageChain(before.steps + after.steps)
+    steps = _as_chain(first).steps + _as_chain(second).steps
+    return _needs_bytes(match) or _needs_order(steps) or ImageChain(steps)
 
 
 @fusion(ImageStep, Bind, QuantizePad)
@@ -80,6 +74,25 @@ def _needs_bytes(match: Match) -> Decline | None:
     if dtype is None or dtype == np.uint8:
         return None
     return Decline(f"its input is {dtype}, and only uint8 pixels fit a table")
+
+
+def _needs_order(steps: tuple[ImageOperator, ...]) -> Decline | None:
+    """Tables come last, so a step that follows arithmetic must give the same before it."""
+    color, passed = "", list[ImageOperator]()
+    for step in steps:
+        if isinstance(step, PerChannel):
+            passed.append(step)
+            continue
+        if isinstance(step, ColorConvert):
+            only_reorders = sorted(color) == sorted(step.dst)
+            color, obstacles = step.dst, [] if only_reorders else passed
+        else:
+            rounding = [x for x in passed if not isinstance(x, ToImageTensor)]
+            obstacles = [] if isinstance(step, CenterCrop) else rounding
+        if obstacles:
+            kinds = f"{step.kind()} before {obstacles[0].kind()}"
+            return Decline(f"moving {kinds} could change its rounding")
+    return None
 
 
 def _image_shape(taken: TensorType, planar: bool, has_preamble: bool) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ from axfuse.ir.fused.tail import AnchorGroup, DecodeSurvivors, Gate, RankCodes, 
 from axfuse.ir.fused.transfers import DepadDequantize
 from axfuse.ir.graph import Graph
 from axfuse.ir.onnx.host import HostSegment
+from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array
 from axfuse.ir.vision.decoding import Decoder
 from axfuse.ir.vision.ranking import Softmax, TopK
@@ -28,10 +29,13 @@ _CODES = np.arange(-128, 128).astype(np.int8)
 _traces: WeakKeyDictionary[Graph, dict[tuple[int, int], list[RowProgram]]] = WeakKeyDictionary()
 
 
-@fusion([DepadDequantize, ...], HostSegment, Decoder)
+@fusion([DepadDequantize | HostSegment, ...], HostSegment, Decoder)
 def fuse_tail(
-    transfers: tuple[DepadDequantize, ...], postamble: HostSegment, decoder: Decoder, match: Match
+    sources: tuple[Operator, ...], postamble: HostSegment, decoder: Decoder, match: Match
 ) -> Answer:
+    transfers = [source for source in sources if isinstance(source, DepadDequantize)]
+    if len(transfers) < len(sources):
+        return Decline("anchors are not decoded one by one: the device runs a part of the tail")
     *_, host, last = match.nodes
     raw, *others = last.inputs
     if raw not in host.outputs or match.inputs[len(transfers) :] != tuple(others):
