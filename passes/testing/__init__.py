@@ -1,0 +1,26 @@
+"""Hypothesis strategies, and `check_fusion`, which holds a rule to the results that it replaces."""
+
+try:
+    import hypothesis  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "axfuse.passes.testing needs Hypothesis; install the `testing` extra: "
+        "pip install 'axfuse[testing]'"
+    ) from error
+
+from axfuse.passes.testing.checking import check_fusion
+from axfuse.passes.testing.graphs import onnx_graphs
+from axfuse.passes.testing.inputs import images, inputs_for, tensors
+from axfuse.passes.testing.sequences import classifiers, detectors, pipelines, preprocessors
+
+__all__ = [
+    "check_fusion",
+    "classifiers",
+    "detectors",
+    "images",
+    "inputs_for",
+    "onnx_graphs",
+    "pipelines",
+    "preprocessors",
+    "tensors",
+]

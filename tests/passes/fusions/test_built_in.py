@@ -1,0 +1,66 @@
+"""Every built-in rule, held to `check_fusion` with no tolerance."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import strategies as st
+
+from axfuse.passes.fusions import BUILT_IN
+from axfuse.passes.fusions.head import chain_image_steps, fuse_head, fuse_head_with_preamble
+from axfuse.passes.fusions.tail import fuse_classifier, fuse_softmax_top_k, fuse_tail
+from axfuse.passes.fusions.transfers import (
+    drop_unused_outputs,
+    fuse_depad_dequantize,
+    fuse_quantize_pad,
+)
+from axfuse.passes.rule import name_of
+from axfuse.passes.testing import (
+    check_fusion,
+    classifiers,
+    detectors,
+    preprocessors,
+)
+from axfuse.passes.testing.models import with_preamble
+from axfuse.passes.testing.sequences import before_a_model
+from axfuse.runtime import op
+from support.onnx_models import Net
+
+first_output_only = detectors().map(lambda p: op.seq(p.steps[0], op.itemgetter(0)))
+
+# Each rule, with the rules that prepare its pattern, and pipelines on which it fires.
+CHECKS = {
+    drop_unused_outputs: ([], first_output_only, 15),
+    chain_image_steps: ([], preprocessors(), 200),
+    fuse_quantize_pad: ([], before_a_model(), 15),
+    fuse_depad_dequantize: ([], before_a_model(), 15),
+    fuse_softmax_top_k: ([], classifiers(), 20),
+    fuse_head: ([chain_image_steps, fuse_quantize_pad], before_a_model(), 40),
+    fuse_head_with_preamble: ([chain_image_steps, fuse_quantize_pad], before_a_model(), 40),
+    fuse_tail: ([fuse_depad_dequantize], detectors(), 20),
+    fuse_classifier: ([fuse_depad_dequantize, fuse_softmax_top_k], classifiers(), 30),
+}
+
+
+@pytest.mark.parametrize("rule", BUILT_IN, ids=lambda x: name_of(getattr(x, "function", x)))
+def test_rule(rule):
+    assert rule in CHECKS, "a new built-in rule needs its line in CHECKS"
+    before, drawn, examples = CHECKS[rule]
+    check_fusion([*before, rule], drawn, max_examples=examples)
+
+
+def test_a_head_with_one_wrong_table_is_caught():
+    def off_by_one(*operators, match):
+        head = fuse_head(*operators, match=match)
+        if hasattr(head, "tables"):
+            head.tables = head.tables ^ 1
+        return head
+
+    rules = [chain_image_steps, fuse_quantize_pad, replace(fuse_head, function=off_by_one)]
+    with pytest.raises(AssertionError, match="changed the result"):
+        check_fusion(rules, st.just(_small_head()))
+
+
+def _small_head():
+    net = Net()
+    model = with_preamble(net.read(net.input(1, 3, 4, 4)), low=0, high=1)
+    return op.seq(op.letterbox(4, 4), op.to_tensor(), model)
