@@ -1,7 +1,9 @@
 """Checked access to parsed TOML or JSON, which may come from anyone."""
 
+import difflib
 import reprlib
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from axfuse.ir.errors import FormatError
@@ -17,6 +19,18 @@ class Table:
             raise FormatError(f"{place} must be a table, not {reprlib.repr(entries)}")
         self.entries: dict[str, Any] = entries
         self.place = place
+
+    def only(self, keys: Iterable[str], *, lenient: bool = False) -> None:
+        """Refuse any other key. A later minor version may add some, so `lenient` only warns."""
+        known = sorted(keys)
+        for key in (key for key in self.entries if key not in known):
+            message = f"{self.place} has the unknown key {key[:100]!r}"
+            if lenient:
+                warnings.warn(f"{message}, which is ignored", stacklevel=2)
+            elif close := difflib.get_close_matches(key, known, 1):
+                raise FormatError(f"{message}; did you mean {close[0]!r}?")
+            else:
+                raise FormatError(f"{message}; it takes {', '.join(known) or 'none'}")
 
     def raw(self, key: str) -> Any:
         if key not in self.entries:
