@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from random import Random
 from textwrap import indent
@@ -61,9 +62,17 @@ def check_fusion(
     cases = _cases(sequences.pipelines() if pipelines is None else pipelines, inputs)
     # A fault that doesn't repeat is a fault all the same, and the trial has kept it.
     with suppress(NoSuchExample, Flaky):
-        hypothesis.find(cases, trial.fails, settings=settings, random=Random(seed))
+        _apart(lambda: hypothesis.find(cases, trial.fails, settings=settings, random=Random(seed)))
     if complaint := trial.fault or trial.idleness():
         raise AssertionError(complaint)
+
+
+def _apart(search: Callable[[], object]) -> object:
+    """Hypothesis refuses a search inside a `@given` test, but keeps its context by thread."""
+    if not hypothesis.currently_in_test_context():
+        return search()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(search).result()
 
 
 _Case: TypeAlias = tuple[Pipeline, tuple[Any, ...]]

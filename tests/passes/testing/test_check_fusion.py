@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from axfuse import passes
@@ -49,15 +50,21 @@ def followed_by(function):
     return altered
 
 
-def complaint(*arguments, **settings):
+def complaint(*arguments, **options):
     with pytest.raises(AssertionError) as caught:
-        check_fusion(*arguments, **settings)
+        check_fusion(*arguments, **options)
     return str(caught.value)
 
 
 def test_a_right_rule_passes():
     check_fusion(merge, pipelines=pairs, inputs=tensors())
     check_fusion(merge, pairs)
+
+
+@settings(max_examples=2, suppress_health_check=[])
+@given(st.integers(0, 9))
+def test_it_runs_inside_a_hypothesis_test(seed):
+    check_fusion(merge, pairs, max_examples=10, seed=seed)
 
 
 def test_a_wrong_rule_fails_with_the_same_small_case_every_time():
