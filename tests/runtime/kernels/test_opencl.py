@@ -57,7 +57,7 @@ def pipeline(*steps, channels=3, focus=False):
     if focus:
         corners = [(0, 0), (1, 0), (0, 1), (1, 1)]
         x = net.Concat(*(net.Slice(x, c, [SIZE] * 2, [2, 3], [2, 2]) for c in corners), axis=1)
-    model = with_preamble(net.model(net.Sub(x, 0.5)), low=-0.5, high=0.5)
+    model = with_preamble(net.read(net.Sub(x, 0.5)), low=-0.5, high=0.5)
     return op.seq(*steps, op.to_tensor(), model)
 
 
