@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
 from axfuse.ir.types import TensorType
@@ -47,6 +48,12 @@ def preprocessing(preset: Preset, width: int, height: int) -> op.Seq:
     if preset is Preset.yolox:
         return op.seq(op.color_convert("BGR", src="BGR"), fit, op.to_image_tensor(), op.to_dtype())
     return op.seq(op.color_convert("RGB", src="BGR"), fit, op.to_tensor())
+
+
+def load_compiled(file: Path) -> CompiledModel:
+    if not isinstance(loaded := op.load(file), CompiledModel):
+        raise ValueError(f"{file} is a package; run it with op.load, or give an .axm")
+    return loaded
 
 
 def detector(compiled: CompiledModel, given: Preset | None = None) -> op.Seq:

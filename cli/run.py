@@ -9,9 +9,8 @@ from typing import Annotated
 import typer
 
 from axfuse.cli.presenting import as_line, records, save_annotated
-from axfuse.cli.presets import Preset, class_names, detector
+from axfuse.cli.presets import Preset, class_names, detector, load_compiled
 from axfuse.ir.vision.image import find_images, read_image
-from axfuse.runtime import op
 
 
 def run_model(
@@ -24,7 +23,7 @@ def run_model(
     ] = None,
 ) -> None:
     """Find objects in photos with a compiled detector."""
-    compiled = op.load(file)
+    compiled = load_compiled(file)
     pipeline = detector(compiled, preset).optimized()
     names = class_names(compiled.model.metadata)
     paths = list(_expanded(images))

@@ -159,6 +159,8 @@ def _register(cls: type[Operator]) -> None:
 
     if not cls.registered:
         return
+    if cls.kind() == "load":
+        raise ValueError(f"{origin(cls)} needs the name 'load', which is op.load's; rename it")
     holder = _registry.get(cls.kind(), cls)
     if origin(holder) != origin(cls):
         raise ValueError(

@@ -79,6 +79,15 @@ def several(convert_one: Convert, *counts: int) -> Convert:
     return convert
 
 
+def instance_of(cls: type) -> Convert:
+    def convert(value: Any) -> Any:
+        if not isinstance(value, cls):
+            raise ValueError(f"must be a {cls.__name__}")
+        return value
+
+    return convert
+
+
 def optional(convert: Convert) -> Convert:
     return lambda value: None if value is None else convert(value)
 

@@ -3,19 +3,25 @@
 from axfuse.ir.device.boundary import TensorInfo
 from axfuse.ir.errors import FormatError
 from axfuse.ir.vision.image import Image
-from axfuse.runtime import op
+from axfuse.runtime import device_config, op
+from axfuse.runtime.device_config import BoardConfig, DeviceConfig
+from axfuse.runtime.formats.manifest import IncompatibleAxeError
 from axfuse.runtime.postamble.classification import ClassificationPostamble
 from axfuse.runtime.postamble.declaration import Postamble
 from axfuse.runtime.postamble.yolo import UltralyticsYoloPostamble
 from axfuse.runtime.profiling import profile
 
 __all__ = [
+    "BoardConfig",
     "ClassificationPostamble",
+    "DeviceConfig",
     "FormatError",
     "Image",
+    "IncompatibleAxeError",
     "Postamble",
     "TensorInfo",
     "UltralyticsYoloPostamble",
+    "device_config",
     "op",
     "profile",
 ]

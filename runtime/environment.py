@@ -14,3 +14,9 @@ def cache_dir() -> Path:
 def forced_isa() -> str:
     """The instruction set that the user asks for, or "" to take this CPU's best."""
     return os.environ.get("AXFUSE_ISA", "").strip().lower()
+
+
+def emulated_boards() -> list[str]:
+    """The model of each board that the emulator offers."""
+    names = [name.strip() for name in os.environ.get("AXFUSE_EMULATOR", "").split(",")]
+    return list(filter(None, names)) or ["110m"]

@@ -2,41 +2,92 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from axfuse.ir.errors import FormatError
+from axfuse.runtime.device_config import DeviceConfig
 from axfuse.runtime.formats import archive, axm
-from axfuse.runtime.models import CompiledModel
+from axfuse.runtime.formats.axe import reader, schema
+from axfuse.runtime.formats.manifest import IncompatibleAxeError
+from axfuse.runtime.models.compiled import CompiledModel
+from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.postamble.declaration import Postamble
 
 
 def load(
-    file: str | os.PathLike[str], *, name: str = "", using_postamble: Postamble | None = None
-) -> CompiledModel:
-    """A compiled model, from an .axm archive or folder, as an operator."""
+    file: str | os.PathLike[str],
+    *,
+    name: str = "",
+    core_allocation: int | str | None = None,
+    using_postamble: Postamble | None = None,
+    device_config: DeviceConfig | None = None,
+    trust: bool = False,
+) -> Pipeline:
+    """A compiled model (.axm) or a whole pipeline (.axe), from an archive or a folder.
+
+    Options given for a package replace those that it records. `trust` allows members that can run
+    code.
+    """
+    if not isinstance(file, str | os.PathLike):
+        raise TypeError(f"op.load takes the path of an .axm or .axe, not {file!r}")
+    if not isinstance(trust, bool):
+        raise ValueError(f"trust must be True or False, not {trust!r}")
     path = Path(file)
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist; make an .axm with compiler.build")
     try:
-        model = axm.decode(_members(path))
+        pipeline = _decode(_members(path), str(path.absolute()), trust)
+    except IncompatibleAxeError:
+        raise
     except FormatError as error:
-        raise FormatError(f"cannot load {path}: {error}") from error
-    return CompiledModel(model, name=name, using_postamble=using_postamble)
+        places = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
+        raise FormatError(f"cannot load {path}: {error}{places}") from error
+    pipeline.name = name
+    _apply(
+        pipeline,
+        core_allocation=core_allocation,
+        using_postamble=using_postamble,
+        device_config=device_config,
+    )
+    return pipeline
 
 
 def _members(path: Path) -> archive.Members:
     if path.is_dir():
-        members = archive.read_folder(path)
-    else:
-        with path.open("rb") as file:
-            if not (start := file.read(4)).startswith(b"PK"):
-                raise FormatError(_what_it_is(start))
-            members = archive.unpack(file)
-    if archive.MANIFEST not in members:
-        raise FormatError(f"it has no {archive.MANIFEST}, so axfuse did not compile it")
-    return members
+        return archive.read_folder(path)
+    with path.open("rb") as file:
+        if not (start := file.read(4)).startswith(b"PK"):
+            raise FormatError(_what_it_is(start))
+        return archive.unpack(file)
+
+
+def _decode(members: archive.Members, file: str, trust: bool) -> Pipeline:
+    if schema.MANIFEST in members:
+        return reader.decode(members, file, trust=trust)
+    if archive.MANIFEST in members:
+        return CompiledModel(axm.decode(members), file=file)
+    if any(name.endswith("archive_format") for name in members):
+        raise FormatError(
+            "it is a PyTorch program; run it with op.pt2_model, or compile it with compiler.build"
+        )
+    raise FormatError(axm.describe_foreign(members))
 
 
 def _what_it_is(start: bytes) -> str:
     if start[:1] == b"\x08":
         return "it is an ONNX model; run it with op.onnx_model, or compile it with compiler.build"
-    return f"it is {'not an .axm' if start else 'empty'}; make one with compiler.build"
+    return f"it is {'not an .axm or .axe' if start else 'empty'}; make one with compiler.build"
+
+
+def _apply(pipeline: Pipeline, **options: Any) -> None:
+    models = [step for step in pipeline.walk() if isinstance(step, CompiledModel)]
+    for key, value in options.items():
+        if value is None:
+            continue
+        if not models or (key == "using_postamble" and len(models) > 1):
+            raise ValueError(
+                f"{key} cannot apply to a package with {len(models)} compiled models; "
+                "set it on one of them, through node(name=...)"
+            )
+        for model in models:
+            setattr(model, key, value)

@@ -14,8 +14,10 @@ from axfuse.ir.vision.ranking import Softmax, TopK
 from axfuse.ir.vision.resizing import CenterCrop, Letterbox, Resize
 from axfuse.ir.vision.results import AxDetection, BBox, DetectedObject
 from axfuse.ir.vision.scaling import LinearScaling, Normalize, ToDtype, ToImageTensor, ToTensor
+from axfuse.runtime.formats.manifest import IncompatibleAxeError
 from axfuse.runtime.loading import load
-from axfuse.runtime.onnx_model import onnx_model
+from axfuse.runtime.models.onnx import onnx_model
+from axfuse.runtime.models.pt2 import pt2_model
 from axfuse.runtime.pipeline.structure import ForEach, Par, Seq
 
 seq = Seq
@@ -64,6 +66,7 @@ __all__ = [
     "ForEach",
     "Function",
     "Identity",
+    "IncompatibleAxeError",
     "ItemGetter",
     "Letterbox",
     "LinearScaling",
@@ -101,6 +104,7 @@ __all__ = [
     "operator",
     "pack",
     "par",
+    "pt2_model",
     "resize",
     "seq",
     "softmax",

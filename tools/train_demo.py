@@ -1,6 +1,6 @@
 """Train the demo detector on drawn scenes, export it and measure the exported file.
 
-Run `python tools/train_demo.py`. It needs the `train` extra, and uses one CPU core.
+Run `python tools/train_demo.py`. It needs the `torch` extra, and uses one CPU core.
 """
 
 import argparse

@@ -10,7 +10,7 @@ import typer
 from axfuse import compiler
 from axfuse.cli.demo.scenes import draw_scene
 from axfuse.cli.presenting import as_line, records, save_annotated
-from axfuse.cli.presets import Preset, class_names, detector, preprocessing
+from axfuse.cli.presets import Preset, class_names, detector, load_compiled, preprocessing
 from axfuse.ir.types import Array
 from axfuse.runtime import op, profile
 
@@ -36,7 +36,7 @@ def demo(
     path = compile_demo(output / "shapes.axm")
     print(f"\n== Compiled {path} in {time.perf_counter() - start:.1f} s")
 
-    compiled = op.load(path)
+    compiled = load_compiled(path)
     unfused = detector(compiled)
     fused = unfused.optimized()
     print(f"\n== Fusion: {len(unfused.operators)} steps become {len(fused.operators)}")

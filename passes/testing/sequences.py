@@ -17,7 +17,7 @@ from axfuse.passes.testing.inputs import seeds
 from axfuse.passes.testing.models import with_postamble, with_preamble
 from axfuse.passes.testing.network import Network
 from axfuse.runtime import op
-from axfuse.runtime.onnx_model import OnnxModel
+from axfuse.runtime.models.onnx import OnnxModel
 
 _COLORS = st.sampled_from(["RGB", "BGR", "GRAY", "RGBA", "BGRA"])
 _FILTERS = st.sampled_from(["bilinear", "nearest", "bicubic", "area", "lanczos"])

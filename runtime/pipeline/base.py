@@ -1,10 +1,12 @@
 """What every pipeline can do: run, fuse, explain itself, and be retuned."""
 
 import copy
+import os
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +19,7 @@ from axfuse.ir.vision.image import as_image
 from axfuse.passes.fusions import BUILT_IN
 from axfuse.passes.manager import Pass
 from axfuse.runtime.kernels.opencl.devices import warn_if_unavailable
+from axfuse.runtime.pipeline.describing import describe
 from axfuse.runtime.pipeline.executor import Executor
 from axfuse.runtime.pipeline.lowering import Composite, Lowering, Values
 
@@ -100,12 +103,28 @@ class Pipeline(Composite):
     def explain(self) -> str:
         """Which rules fired and which declined, and why."""
         events = dict.fromkeys(map(str, self._current_plan().lowering.log))
-        idle = "no rule matched" if self._optimization.passes else "not fused: call optimized()"
+        idle = "no rule matched" if self.is_optimized else "not fused: call optimized()"
         return "\n".join(events) or idle
 
     def copy(self) -> Self:
         """A pipeline with its own parameters and state, which shares the models' weights."""
         return self._copy(share_state=False)
+
+    def info(self) -> dict[str, Any]:
+        """Its name, description, task and schema version, and its first model's input."""
+        return describe(self.walk())
+
+    def save_axe(
+        self, path: str | os.PathLike[str], *, name: str = "", description: str = "", task: str = ""
+    ) -> Path:
+        """Write the pipeline and its models to one file, which `op.load` reads."""
+        from axfuse.runtime.formats.axe.writer import save  # The writer imports this module.
+
+        return save(self, path, name=name, description=description, task=task)
+
+    @property
+    def is_optimized(self) -> bool:
+        return bool(self._optimization.passes)
 
     def walk(self) -> Iterator[Operator]:
         """This operator and every one inside it, at any depth."""

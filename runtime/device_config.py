@@ -1,0 +1,114 @@
+"""Settings that a model or a scheduler asks of the boards that it runs on."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from axfuse.ir.parameters import whole
+from axfuse.runtime.environment import emulated_boards
+
+__all__ = ["SETTINGS", "BoardConfig", "DeviceConfig", "Setting", "board_models"]
+
+_FORM_FACTORS = {"m2": ("110m", "113m")}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`boards` lists the models on which the setting matters, and `reason` says why."""
+
+    summary: str
+    boards: tuple[str, ...] = ()
+    reason: str = ""
+
+
+SETTINGS: Mapping[str, Setting] = {
+    "mvm_limitation": Setting(
+        "The share of the matrix-vector multiplier that a core may use, in per cent",
+        ("110m", "113m"),
+        "it lowers the peak power, which an M.2 slot may not supply, at some cost in speed",
+    )
+}
+
+
+@dataclass(frozen=True)
+class BoardConfig:
+    """One field for each entry of `SETTINGS`. `None` leaves a setting alone."""
+
+    mvm_limitation: int | None = None
+
+    def __post_init__(self) -> None:
+        if (value := self.mvm_limitation) is not None:
+            try:
+                object.__setattr__(self, "mvm_limitation", whole(1, 100)(value))
+            except ValueError as error:
+                raise ValueError(f"mvm_limitation {error}, not {value!r}") from None
+
+    def as_spec(self) -> dict[str, int]:
+        return {key: x for key, x in dataclasses.asdict(self).items() if x is not None}
+
+
+@dataclass(frozen=True)
+class DeviceConfig:
+    """Settings by board model, such as "110m". Boards that it doesn't name are left alone."""
+
+    boards: Mapping[str, BoardConfig] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.boards, Mapping):
+            raise ValueError(f"boards must map board models to BoardConfig, not {self.boards!r}")
+        object.__setattr__(self, "boards", dict(self.boards))
+        for model, board in self.boards.items():
+            if problem := _why_unknown(model):
+                raise ValueError(problem)
+            if not isinstance(board, BoardConfig):
+                raise ValueError(f"board {model!r} needs a BoardConfig, not {board!r}")
+
+    def for_model(self, model: str) -> BoardConfig | None:
+        return self.boards.get(model)
+
+    def explain(self) -> list[str]:
+        """A line for each chosen setting, which says why it matters."""
+        return [
+            f"{model}: {key}={value}. {SETTINGS[key].summary}; {SETTINGS[key].reason}."
+            for model, settings in self.as_spec().items()
+            for key, value in settings.items()
+        ]
+
+    def as_spec(self) -> dict[str, dict[str, int]]:
+        return {model: self.boards[model].as_spec() for model in sorted(self.boards)}
+
+    @classmethod
+    def from_spec(cls, spec: Mapping[str, Mapping[str, Any]]) -> Self:
+        """A board that is unknown here only warns, and is kept for a machine that has it."""
+        if not isinstance(spec, Mapping) or not all(isinstance(x, Mapping) for x in spec.values()):
+            raise ValueError(f"a device config's spec is a dict that as_spec gave, not {spec!r}")
+        boards = {}
+        for model, settings in spec.items():
+            if strays := [key for key in settings if key not in SETTINGS]:
+                raise ValueError(f"no setting is called {strays[0]!r}; use {', '.join(SETTINGS)}")
+            if problem := _why_unknown(model):
+                warnings.warn(f"{problem}. Its settings have no effect here", stacklevel=2)
+            boards[model] = BoardConfig(**settings)
+        config = cls()
+        object.__setattr__(config, "boards", boards)
+        return config
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.boards.items()))
+
+
+def board_models() -> frozenset[str]:
+    """The board models that the installed back ends know."""
+    return frozenset(("110m", "113m", *emulated_boards()))
+
+
+def _why_unknown(model: str) -> str:
+    if model in _FORM_FACTORS:
+        return f"{model!r} is a form factor; name its boards, {' and '.join(_FORM_FACTORS[model])}"
+    if model not in board_models():
+        return (
+            f"no board is called {model!r}; the known ones are {', '.join(sorted(board_models()))}"
+        )
+    return ""

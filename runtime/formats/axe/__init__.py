@@ -1,0 +1,1 @@
+"""The .axe format: a whole pipeline with its models. See docs/packages.md."""

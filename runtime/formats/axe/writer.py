@@ -1,0 +1,156 @@
+"""From a pipeline to the members of an .axe."""
+
+import inspect
+import io
+import os
+import warnings
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from axfuse.ir.errors import FormatError
+from axfuse.ir.operator import OPERATORS, Operator
+from axfuse.runtime.formats import archive, axm
+from axfuse.runtime.formats.axe import reader, schema, values
+from axfuse.runtime.formats.axe.layout import to_toml
+from axfuse.runtime.formats.manifest import checksums
+from axfuse.runtime.models.base import ForeignModel, ModelOperator
+from axfuse.runtime.models.compiled import CompiledModel
+from axfuse.runtime.models.pt2 import Pt2Model
+from axfuse.runtime.pipeline.base import Pipeline
+from axfuse.runtime.pipeline.structure import Group, Seq
+
+
+def save(pipeline: Pipeline, path: str | os.PathLike[str], **about: str) -> Path:
+    path = Path(path)
+    if path.suffix.lower() != ".axe":
+        raise ValueError(f"a package's name must end in .axe, but it is {path}")
+    if strays := [key for key, value in about.items() if not isinstance(value, str)]:
+        raise ValueError(f"{strays[0]} must be a string, not {about[strays[0]]!r}")
+    if any(isinstance(x, Pipeline) and x.is_optimized for x in pipeline.walk()):
+        raise ValueError(
+            "an optimized pipeline cannot be saved, since fusion suits one machine; "
+            "save the original, and call optimized() after loading"
+        )
+    writer = _Writer()
+    content = archive.pack(writer.members(pipeline, about))
+    _check_that_it_loads(content)
+    archive.write_file(path, content)
+    for message in writer.warnings:
+        warnings.warn(message, stacklevel=3)
+    return path
+
+
+def _check_that_it_loads(content: bytes) -> None:
+    """The sender can mend a package, and the receiver cannot."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            reader.decode(archive.unpack(io.BytesIO(content)), "", trust=True)
+    except FormatError as error:
+        raise ValueError(f"this pipeline would not load again: {error}") from error
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.warnings: dict[str, None] = {}
+        self._models: dict[str, bytes] = {}
+        self._sources: dict[str, str] = {}
+
+    def members(self, pipeline: Pipeline, about: dict[str, str]) -> archive.Members:
+        known = pipeline.info()
+        bare = isinstance(pipeline, Seq) and not pipeline.name
+        manifest = {
+            "schema_version": schema.VERSION,
+            **{key: value or known[key] for key, value in about.items()},
+            **_creation_time(),
+            "steps": list(map(self._step, pipeline.parts() if bare else [pipeline])),
+            "sha256": checksums(self._models),
+        }
+        return {schema.MANIFEST: to_toml(manifest).encode(), **self._models}
+
+    def _step(self, operator: Operator) -> dict[str, Any]:
+        name = {"name": operator.name} if operator.name else {}
+        if isinstance(operator, CompiledModel):
+            return {schema.KIND: schema.LOAD, **name, **self._compiled(operator)}
+        cls = Seq if isinstance(operator, reader.Package) else type(operator)
+        step: dict[str, Any] = {schema.KIND: cls.kind(), **name, **self._origin(cls)}
+        for key, field in schema.parameters(cls).items():
+            value = getattr(operator, field.name)
+            if isinstance(operator, Group) and key == "steps":
+                step[key] = list(map(self._step, value))
+            elif isinstance(operator, ForeignModel) and key in ("file", "content"):
+                step["file"] = self._foreign(operator)
+            elif value is not None or field.default is not None:
+                try:
+                    step[key] = values.encode(value, schema.sequence_type(field))
+                except ValueError as error:
+                    raise ValueError(f"cannot save {cls.kind()}'s {field.name}: {error}") from None
+        return step
+
+    def _origin(self, cls: type[Operator]) -> dict[str, str]:
+        """Where the receiver finds a user's operator."""
+        if not cls.registered or cls.kind() not in OPERATORS:
+            raise ValueError(
+                f"an anonymous operator ({cls.kind()}) cannot be saved; "
+                "write it as a subclass of op.Operator"
+            )
+        if schema.is_built_in(cls):
+            return {}
+        fields = {field.name for field in schema.parameters(cls).values()}
+        if strays := set(inspect.signature(cls.__init__).parameters) - {*fields, "self", "name"}:
+            raise ValueError(
+                f"{cls.__name__} takes {', '.join(sorted(strays))}, which a package cannot see; "
+                "declare its parameters as annotated fields"
+            )
+        self._needs(cls.__module__, f"the operator {cls.kind()}")
+        return {schema.MODULE: cls.__module__}
+
+    def _compiled(self, compiled: CompiledModel) -> dict[str, Any]:
+        members = axm.encode(compiled.model)
+        step: dict[str, Any] = {"file": self._embed(compiled, archive.pack(members), ".axm")}
+        if compiled.core_allocation is not None:
+            step["core_allocation"] = compiled.core_allocation
+        if postamble := compiled.using_postamble:
+            step["using_postamble"] = postamble.as_spec()
+            if (kernel := postamble.kernel_class()) and not schema.is_built_in(kernel):
+                self._needs(kernel.__module__, f"the postamble kernel {kernel.__name__}")
+                if not reader.is_plainly_a_kernel(kernel):
+                    self._needs_trust(f"{kernel.__name__}, which has no postamble_slot")
+        if compiled.device_config is not None:
+            step["device_config"] = compiled.device_config.as_spec()
+        return step
+
+    def _foreign(self, model: ForeignModel) -> str:
+        name = self._embed(model, model.content, ".pt2" if isinstance(model, Pt2Model) else ".onnx")
+        if isinstance(model, Pt2Model):
+            self._needs_trust(f"{name}, which can run code")
+        return name
+
+    def _embed(self, model: ModelOperator, content: bytes, suffix: str) -> str:
+        if not model.file:  # It was made in memory, so any name will do.
+            same = (name for name, held in self._models.items() if held == content)
+            name = next(same, f"unnamed-{len(self._models) + 1}{suffix}")
+        else:
+            name = Path(model.file).name
+            first = self._sources.setdefault(name, model.file)
+            if Path(first).resolve() != Path(model.file).resolve():
+                raise ValueError(f"{first} and {model.file} have one file name; rename one of them")
+        if name == schema.MANIFEST or self._models.setdefault(name, content) != content:
+            raise ValueError(f"two different members would be called {name}; rename {model.file}")
+        return name
+
+    def _needs(self, module: str, what: str) -> None:
+        self.warnings[f"whoever loads this package must first import {module}, for {what}"] = None
+
+    def _needs_trust(self, what: str) -> None:
+        self.warnings[f"whoever loads this package must pass trust=True: it holds {what}"] = None
+
+
+def _creation_time() -> dict[str, datetime]:
+    """Any other time would make equal pipelines give different bytes."""
+    if not (seconds := os.environ.get("SOURCE_DATE_EPOCH", "").strip()):
+        return {}
+    try:
+        return {"created": datetime.fromtimestamp(int(seconds), UTC)}
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(f"SOURCE_DATE_EPOCH must be seconds since 1970, not {seconds!r}") from None
