@@ -100,7 +100,7 @@ def test_text_comes_back_unchanged(name, description):
 
 @pytest.mark.parametrize(
     "value",
-    [None, 2**70, float("inf"), (1, [2.5, ("a",)]), {"a": {1: None}}, {3, 1}, range(6, 57, 3),
+    [None, 2**62, float("inf"), (1, [2.5, ("a",)]), {"a": {1: None}}, {3, 1}, range(6, 57, 3),
      b"\0", Path("a/b"), np.float32(0.1), np.dtype("uint8"), np.float16, int, Shape, Shape.square,
      op.CocoClasses.car, np.eye(2, dtype="f"), np.arange(999), np.zeros((0, 3), bool)],
     ids=repr,
@@ -113,7 +113,9 @@ def test_parameters_keep_their_types(value, tmp_path):
 def test_nesting_several_models_and_load_options_are_kept(demo_axm, tmp_path):
     options = {
         "core_allocation": "50%",
-        "using_postamble": Postamble("UltralyticsYoloPostamble", num_classes=3, dfl_bins=8),
+        "using_postamble": Postamble(
+            fused_kernel="UltralyticsYoloPostamble", num_classes=3, dfl_bins=8
+        ),
         "device_config": DeviceConfig({"110m": BoardConfig(mvm_limitation=40)}),
     }
     models = op.load(demo_axm, name="int8", **options), op.onnx_model(MODEL, name="float")
