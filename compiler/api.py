@@ -14,7 +14,7 @@ from axfuse.compiler.importer import SourceModel
 from axfuse.compiler.placement import Placement, place
 from axfuse.compiler.quantizer import quantize_model
 from axfuse.compiler.samples import Calibration, Preprocess, read_samples
-from axfuse.ir.errors import CompileError
+from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.model import Model
 from axfuse.runtime.formats import axm
 from axfuse.runtime.formats.archive import MANIFEST
@@ -142,6 +142,8 @@ def _write(model: Model, path: Path, config: CompilerConfig) -> Path:
         axm.write(_stamped(model, config), path, directory=not config.output_axm_format)
     except OSError as error:
         raise _unwritable(path, error) from error
+    except FormatError as error:
+        raise CompileError(f"cannot write {path}: {error}") from error
     return path
 
 

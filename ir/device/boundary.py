@@ -92,6 +92,8 @@ class Transfer(Primitive):
 
 class Quantize(Transfer):
     def __call__(self, x: Array) -> Array:
+        if x.shape != self.info.float_type.shape:  # Padding would broadcast it in silence.
+            raise ValueError(f"tensor {self.info.name!r} is {x.shape}, not {self.info.float_type}")
         if np.isnan(x).any():
             raise ValueError(f"tensor {self.info.name!r} holds NaN, which int8 cannot represent")
         return self.info.quantization.quantize(x.transpose(0, 2, 3, 1))
@@ -180,7 +182,9 @@ def _check_buffer(info: TensorInfo, held: TensorType) -> None:
         raise ValueError(f"buffer {info.name!r} holds {info.unpadded_shape}, not {held}")
     if {np.shape(info.scale), np.shape(info.zero_point)} - {(), held.dims[3:]}:
         raise ValueError(f"buffer {info.name!r} needs one scale and zero point, or one per channel")
-    if not np.all(np.isfinite(info.scale) & np.greater(info.scale, 0)):
+    with np.errstate(over="ignore"):
+        scale = np.asarray(info.scale, np.float32)
+    if not np.all(np.isfinite(scale) & (scale > 0)):
         raise ValueError(f"buffer {info.name!r} has a scale that is not finite and positive")
     if np.min(info.zero_point) < -128 or np.max(info.zero_point) > 127:
         raise ValueError(f"buffer {info.name!r} has a zero point outside int8")

@@ -128,8 +128,8 @@ class AveragePool(Layer):
         size = self.window.output_size(x)
         _expect("zero_point", self.zero_point, np.int8, x[2])
         _expect("divisors", self.divisors, np.float32, *size)
-        if not (self.divisors >= 1).all():
-            raise ValueError("divisors must be 1 or more")
+        if not (np.isfinite(self.divisors) & (self.divisors >= 1)).all():
+            raise ValueError("divisors must be finite, and 1 or more")
         if 255 * self.window.kernel[0] * self.window.kernel[1] > INT32_MAX:
             raise ValueError("its sums could overflow int32")
         self.formula.check(1, x[2])

@@ -47,16 +47,20 @@ def load_onnx(path: str | PathLike[str]) -> ModelProto:
 
 def external_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """The tensors whose data is in a side file, wherever in the model they are."""
-    pending: list[Message] = [model.graph, *model.functions]
+    for message in messages(model):
+        if isinstance(message, TensorProto) and message.data_location == TensorProto.EXTERNAL:
+            yield message
+
+
+def messages(root: Message) -> Iterator[Message]:
+    """`root` and every message inside it, down to the tensors."""
+    pending = [root]
     while pending:
-        message = pending.pop()
-        if isinstance(message, TensorProto):
-            if message.data_location == TensorProto.EXTERNAL:
-                yield message
-            continue
-        for field, content in message.ListFields():
-            if field.message_type is not None:
-                pending += [content] if isinstance(content, Message) else content
+        yield (message := pending.pop())
+        if not isinstance(message, TensorProto):  # Listing its fields would copy its data.
+            for field, content in message.ListFields():
+                if field.message_type is not None:
+                    pending += [content] if isinstance(content, Message) else content
 
 
 def _parse(content: bytes) -> ModelProto | None:

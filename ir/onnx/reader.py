@@ -1,9 +1,10 @@
 """Reads an ONNX model into the IR, node by node, folding all that is known ahead."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from heapq import heappop, heappush
+from typing import TypeAlias
 
 from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
 
@@ -14,9 +15,12 @@ from axfuse.ir.onnx import lift_arithmetic, lift_movement, lift_spatial, protos
 from axfuse.ir.onnx.opaque import Opaque
 from axfuse.ir.onnx.source import FoldingBuilder, Source, Unmodelled
 from axfuse.ir.onnx.upgrade import upgrade
-from axfuse.ir.types import TensorType
+from axfuse.ir.types import Array, TensorType
 
 _LIFTS = {**lift_arithmetic.LIFTS, **lift_movement.LIFTS, **lift_spatial.LIFTS}
+
+Vet: TypeAlias = Callable[[NodeProto, Sequence[TensorType], Sequence[Array | None]], None]
+"""May refuse an opaque node, given its operands' types and those that are known ahead."""
 
 
 def from_onnx(proto: ModelProto, input_shapes: Mapping[str, Sequence[int]] = {}) -> Model:
@@ -27,6 +31,13 @@ def from_onnx(proto: ModelProto, input_shapes: Mapping[str, Sequence[int]] = {})
         tuple(output.name for output in proto.graph.output),
         metadata={entry.key: entry.value for entry in proto.metadata_props},
     )
+
+
+def from_folded_onnx(proto: ModelProto, vet: Vet) -> Graph:
+    """Read what `to_onnx` wrote. Folding could take any time and memory, so it is refused."""
+    if proto.functions or protos.default_opset(proto) < protos.BASE_OPSET:
+        raise CompileError(f"it has local functions, or an opset below {protos.BASE_OPSET}")
+    return _Reader(proto, vet).read(dict(inputs_of(proto)))
 
 
 def inputs_of(proto: ModelProto) -> list[tuple[str, TensorType]]:
@@ -53,11 +64,12 @@ def _fix_shapes(
 
 
 class _Reader:
-    def __init__(self, model: ModelProto) -> None:
+    def __init__(self, model: ModelProto, vet: Vet | None = None) -> None:
+        self.vet = vet
         self.graph = model.graph
         self.opsets = protos.opsets_of(model)
         self.is_ours = model.producer_name == protos.PRODUCER
-        self.builder = FoldingBuilder()
+        self.builder = FoldingBuilder(folds=vet is None)
         self.values: dict[str, Value] = {}
         self.onnx_types: dict[Value, TypeProto] = {}
         self.pending: list[NodeProto] = []
@@ -130,12 +142,16 @@ class _Reader:
     def _keep_opaque(self, node: NodeProto, name: str) -> Sequence[Value]:
         inputs = [self._value(x) for x in protos.names_read(node)]
         constants = [self.builder.constants.get(value) for value in inputs]
+        if self.vet:
+            self.vet(node, [value.type for value in inputs], constants)
         opaque = Opaque.of(node, self.opsets, list(map(self._onnx_type, inputs)), constants)
         if (
             all(constant is not None for constant in constants)
             and all(protos.is_plain(result.dtype) for result in opaque.infer())
             and not opaque.is_random
         ):
+            if not self.builder.folds:
+                raise ValueError("all its inputs are constants, so it should have been folded")
             return [self.builder.constant(array) for array in opaque.fold(constants)]
         names = list(filter(None, node.output))
         outputs = self.builder.named(replace(opaque, name=name), inputs, names).outputs

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # Every onnxruntime that axfuse accepts reads these. Newer ones are tried before they are used.
 _SAFE_IR_VERSION, _SAFE_OPSET = 10, 22
+_VERSIONS_TRIED = 30
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4
 
@@ -84,7 +85,8 @@ def _open(model: ModelProto, optimize: bool, provider: str, threads: int) -> "In
 
 def _readable(model: ModelProto) -> ModelProto:
     """The onnx package stamps models with versions that onnxruntime may not know yet."""
-    ir_version, opset = model.ir_version, default_opset(model)
+    ir_version = min(model.ir_version, _SAFE_IR_VERSION + _VERSIONS_TRIED)
+    opset = min(default_opset(model), _SAFE_OPSET + _VERSIONS_TRIED)
     while ir_version > _SAFE_IR_VERSION and not _reads(ir_version, _SAFE_OPSET):
         ir_version -= 1
     while opset > _SAFE_OPSET and not _reads(_SAFE_IR_VERSION, opset):

@@ -22,10 +22,11 @@ def require(condition: object) -> None:
 
 
 class FoldingBuilder(Builder):
-    """Remembers which values are known ahead."""
+    """Remembers which values are known ahead. Unless it `folds`, nothing is computed from them."""
 
-    def __init__(self) -> None:
+    def __init__(self, folds: bool = True) -> None:
         super().__init__()
+        self.folds = folds
         self.constants: dict[Value, Array] = {}
 
     def constant(self, array: Array) -> Value:
@@ -85,6 +86,7 @@ class Source:
         """Append an operator under this node's name, or fold it if its inputs are constants."""
         constants = self.builder.constants
         if all(value in constants for value in inputs):
+            require(self.builder.folds)
             with np.errstate(all="ignore"):
                 return self.builder.constant(np.asarray(operator(*map(constants.get, inputs))))
         vars(operator)["name"] = self.name

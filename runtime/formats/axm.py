@@ -2,6 +2,10 @@
 
 import os
 import re
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +17,27 @@ from axfuse.ir.errors import FormatError
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.model import Model
 from axfuse.ir.onnx.host import HostSegment
-from axfuse.ir.onnx.reader import from_onnx
 from axfuse.ir.onnx.writer import to_onnx
 from axfuse.ir.types import TensorType
-from axfuse.runtime.formats import archive, program
+from axfuse.runtime.formats import archive, host, limits, program
 from axfuse.runtime.formats.archive import MANIFEST, Members
-from axfuse.runtime.formats.embedded import parse_onnx
 from axfuse.runtime.formats.manifest import check_version, checked_member, checksums, parse
-from axfuse.runtime.formats.table import Table
+from axfuse.runtime.formats.table import Table, blaming
 
 FORMAT = "axfuse-model"
 VERSION = "1.0"
 _OWN_MEMBER = re.compile(r"manifest\.toml|step\d+\.(onnx|json|bin)")
+_INPUT_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|object")
+_KEYS = (
+    *("format", "schema_version", "name", "output_names", "results", "inputs", "steps"),
+    *("compilation", "metadata", "sha256"),
+)
+_MEMBER_KEYS = {"host": ("graph",), "device": ("program", "weights")}
+_VENDOR_MEMBER = re.compile(r"(.*/)?((model|model_info|compile_config)\.json|kernel_function\.elf)")
+
+_alive: "weakref.WeakValueDictionary[frozenset[tuple[str, str]], Model]"
+_alive = weakref.WeakValueDictionary()
+_alive_lock = threading.Lock()
 
 
 def write(model: Model, path: str | os.PathLike[str], *, directory: bool = False) -> None:
@@ -71,7 +84,12 @@ def encode(model: Model) -> Members:
         "metadata": dict(model.metadata),
         "sha256": checksums(members),
     }
-    return {MANIFEST: tomli_w.dumps(manifest).encode(), **members}
+    members = {MANIFEST: tomli_w.dumps(manifest).encode(), **members}
+    try:
+        decode(members)
+    except FormatError as error:
+        raise FormatError(f"the model could not be loaded from a file: {error}") from error
+    return members
 
 
 def _float_ends(graph: Graph, segment: Node) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
@@ -84,42 +102,98 @@ def _float_ends(graph: Graph, segment: Node) -> tuple[tuple[Value, ...], tuple[V
 
 
 def decode(members: Members) -> Model:
+    """Equal members give the same model, and so one copy of the weights, while it is in use."""
     manifest = parse(members, MANIFEST)
     if manifest.entries.get("format") != FORMAT:
         raise FormatError(f"its {MANIFEST} does not describe an axfuse model")
-    check_version(manifest, VERSION)
+    lenient = check_version(manifest, VERSION)
+    content = frozenset(checksums(members).items())
+    model = _alive.get(content) or _model(manifest, members, lenient)
+    with _alive_lock:
+        return _alive.setdefault(content, model)
 
-    def member(step: Table, key: str) -> bytes:
-        return checked_member(manifest, members, step.get(key, str))
 
-    builder = Builder()
-    values = [builder.input(_input_type(x), x.get("name", str)) for x in manifest.tables("inputs")]
-    for step in manifest.tables("steps"):
-        kind, name, inputs = (
-            step.get("kind", str),
-            step.get("name", str),
-            step.pick("inputs", values),
+def describe_foreign(members: Members) -> str:
+    """What an archive or a folder is, going by its names, when it has no manifest of ours."""
+    if any(_OWN_MEMBER.fullmatch(name) for name in members):
+        return f"the member {MANIFEST} is missing"
+    if any(_VENDOR_MEMBER.fullmatch(name) for name in members):
+        return (
+            "it was compiled by Axelera's Voyager SDK, whose .axm holds machine code for Metis "
+            "hardware and runs only in that SDK; compile the source ONNX model with compiler.build"
         )
-        if kind == "host":
-            graph = from_onnx(parse_onnx(member(step, "graph"), step.get("graph", str))).graph
-            values += builder.node(HostSegment(graph, name=name), *inputs).outputs
-        elif kind == "device":
-            text, weights = member(step, "program"), member(step, "weights")
-            segment = program.decode(text, weights, step.get("program", str), name)
-            values += _add_device_step(builder, segment, inputs)
-        else:
-            raise FormatError(f"{step.place}: no step is of kind {kind!r}")
+    if any(name.endswith("data.pkl") for name in members):
+        return "it is a PyTorch checkpoint; export it to ONNX, and compile that with compiler.build"
+    return f"it has no {MANIFEST}, so axfuse did not compile it; make an .axm with compiler.build"
+
+
+def _model(manifest: Table, members: Members, lenient: bool) -> Model:
+    manifest.only(_KEYS, lenient=lenient)
+    builder = Builder()
+    for entry in manifest.tables("inputs"):
+        entry.only(("name", "dtype", "shape"), lenient=lenient)
+        builder.input(_input_type(entry), entry.get("name", str))
+    _check_distinct([value.name for value in builder.inputs], "input")
+    values, steps = list(builder.inputs), manifest.tables("steps")
+    _check_distinct([name for step in steps for name in _member_names(step)], "member")
+    for step in steps:
+        names = _member_names(step)
+        kind, name = step.get("kind", str), step.get("name", str)
+        step.only(("kind", "name", "inputs", *_MEMBER_KEYS[kind]), lenient=lenient)
+        inputs = step.pick("inputs", values)
+        contents = [checked_member(manifest, members, member) for member in names]
+        with blaming(step.place):
+            if kind == "host":
+                graph = host.decode(contents[0], names[0], [value.type for value in inputs])
+                values += builder.node(HostSegment(graph, name=name), *inputs).outputs
+            else:
+                segment = program.decode(contents[0], contents[1], names[0], name, lenient=lenient)
+                values += _add_device_step(builder, segment, inputs)
+    graph = builder.finish(*manifest.pick("results", values))
+    limits.check_graph(graph, MANIFEST)
+    output_names = tuple(manifest.many("output_names", str))
+    if len(output_names) != len(graph.outputs) or not output_names:
+        raise FormatError(
+            f"{MANIFEST} has {len(graph.outputs)} results and {len(output_names)} output_names"
+        )
     metadata = manifest.table("metadata")
     return Model(
-        builder.finish(*manifest.pick("results", values)),
-        tuple(manifest.many("output_names", str)),
+        graph,
+        output_names,
         manifest.get("name", str),
         {key: metadata.get(key, str) for key in metadata.entries},
-        manifest.table("compilation").entries,
+        _compilation(manifest.table("compilation")),
     )
 
 
+def _member_names(step: Table) -> list[str]:
+    if (kind := step.get("kind", str)) not in _MEMBER_KEYS:
+        raise FormatError(f"{step.place}: no step is of kind {kind!r}")
+    return [step.get(key, str) for key in _MEMBER_KEYS[kind]]
+
+
+def _check_distinct(names: Sequence[str], what: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise FormatError(f"{MANIFEST} names the {what} {name!r} {count} times")
+
+
+def _compilation(facts: Table) -> dict[str, Any]:
+    if "input_ranges" in facts.entries:
+        ranges = facts.table("input_ranges")
+        for name in ranges.entries:
+            if [type(end) in (int, float) for end in ranges.get(name, list)] != [True, True]:
+                raise FormatError(f"{ranges.place}: {name} needs a lowest and a highest value")
+    return facts.entries
+
+
 def _add_device_step(builder: Builder, segment: DeviceSegment, inputs: list[Value]) -> list[Value]:
+    # Native code reads these, so a size that is only known at run time will not do.
+    given, needed = [x.type for x in inputs], [info.float_type for info in segment.inputs]
+    if [(x.dtype, x.shape) for x in given] != [(x.dtype, x.shape) for x in needed]:
+        raise ValueError(f"it takes {list(map(str, needed))}, not {list(map(str, given))}")
+    for type in (*needed, *(info.float_type for info in segment.outputs)):
+        limits.check_tensor(type, "a device step's input or output")
     buffers = [
         builder.add(Pad(info), builder.add(Quantize(info), value))
         for info, value in zip(segment.inputs, inputs, strict=True)
@@ -129,4 +203,8 @@ def _add_device_step(builder: Builder, segment: DeviceSegment, inputs: list[Valu
 
 
 def _input_type(entry: Table) -> TensorType:
-    return TensorType(np.dtype(entry.get("dtype", str)), tuple(entry.many("shape", int)))
+    if not _INPUT_DTYPE.fullmatch(dtype := entry.get("dtype", str)):
+        raise FormatError(f"{entry.place}: no input has the dtype {dtype!r}")
+    type = TensorType(np.dtype(dtype), tuple(entry.many("shape", int)))
+    limits.check_tensor(type, entry.place)
+    return type

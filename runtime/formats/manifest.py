@@ -1,5 +1,6 @@
 """What the manifests of both formats share: TOML text, a version, and members' checksums."""
 
+import codecs
 import hashlib
 import re
 import tomllib
@@ -7,8 +8,17 @@ import warnings
 from collections.abc import Mapping
 
 from axfuse.ir.errors import FormatError
+from axfuse.runtime.formats import limits
 from axfuse.runtime.formats.archive import Members
 from axfuse.runtime.formats.table import Table
+
+# Each closing quote is optional, so that text without one is not scanned again and again.
+_STRING_OR_COMMENT = re.compile(
+    r'"""(?:[^"\\]|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?'
+    r"|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*+",
+    re.DOTALL,
+)
+_DOTTED_KEY = re.compile(r"(?:\.[\w \t-]*+)++")
 
 
 class IncompatibleAxeError(FormatError):
@@ -26,10 +36,24 @@ class IncompatibleAxeError(FormatError):
 
 
 def parse(members: Members, member: str) -> Table:
+    content = _member(members, member)
+    limits.MANIFEST.check(len(content), member)
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return Table(tomllib.loads(members[member].decode("utf-8-sig")), member)
+        text = content.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeError as error:
+        raise FormatError(f"{member} is not readable text; save it as UTF-8 ({error})") from error
+    # The parser's time and memory grow with the square of a key's dots.
+    keys = _DOTTED_KEY.finditer(_STRING_OR_COMMENT.sub("", text))
+    limits.NESTING.check(max((key[0].count(".") for key in keys), default=0), member)
+    try:
+        entries = tomllib.loads(text)
     except ValueError as error:
         raise FormatError(f"{member} is not valid TOML: {error}") from error
+    except RecursionError:
+        raise FormatError(f"{member} has too many levels of nesting") from None
+    limits.check_nesting(entries, member)
+    return Table(entries, member)
 
 
 def check_version(manifest: Table, supported: str) -> bool:
@@ -51,8 +75,13 @@ def checksums(members: Members) -> Mapping[str, str]:
 
 
 def checked_member(manifest: Table, members: Members, name: str) -> bytes:
+    content = _member(members, name)
+    if hashlib.sha256(content).hexdigest() != manifest.table("sha256").get(name, str):
+        raise FormatError(f"the member {name} does not match its checksum")
+    return content
+
+
+def _member(members: Members, name: str) -> bytes:
     if name not in members:
         raise FormatError(f"the member {name} is missing")
-    if hashlib.sha256(members[name]).hexdigest() != manifest.table("sha256").get(name, str):
-        raise FormatError(f"the member {name} does not match its checksum")
     return members[name]

@@ -3,12 +3,24 @@
 import difflib
 import reprlib
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from axfuse.ir.errors import FormatError
 
 T = TypeVar("T")
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Whatever a constructor or a library objects to, the fault is the file's."""
+    try:
+        yield
+    except (FormatError, Warning):
+        raise
+    except Exception as error:  # onnx's and onnxruntime's errors share no narrower base class.
+        raise FormatError(f"{place}: {error}") from error
 
 
 class Table:
