@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import onnx
@@ -44,12 +45,12 @@ def _check_types(verb: str, declared: Sequence[TensorType], actual: Sequence[Ten
 
 
 def _check_runs(graph: Graph) -> None:
-    """onnxruntime is slow to import, so it is asked only about nodes that the IR doesn't model."""
+    """onnxruntime has the last word, but it is slow to import, and most graphs are plain."""
     model = to_onnx(graph)
-    if any(isinstance(node.operator, Opaque) for node in graph.nodes):
-        open_session(model, optimize=False, threads=1)
-    else:
-        onnx.checker.check_model(model, full_check=True)
+    if not any(isinstance(node.operator, Opaque) for node in graph.nodes):
+        with suppress(onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return onnx.checker.check_model(model, full_check=True)
+    open_session(model, optimize=False, threads=1)
 
 
 @dataclass

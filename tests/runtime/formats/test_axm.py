@@ -1,5 +1,12 @@
+import gc
 import os
+import shutil
+import subprocess
+import sys
+import weakref
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +14,7 @@ import pytest
 from axfuse.cli.demo.command import MODEL
 from axfuse.runtime import FormatError, op
 from axfuse.runtime.formats import axm
+from support.files import AXM, forged, parts_of, zipped
 
 X = np.random.default_rng(0).random((3, 160, 160), np.float32)
 
@@ -62,3 +70,46 @@ def test_a_changed_member_fails_its_checksum(demo_axm, tmp_path):
     weights.write_bytes(weights.read_bytes()[::-1])
     with pytest.raises(FormatError, match=f"{weights.name} does not match its checksum"):
         op.load(tmp_path)
+
+
+def test_the_vendors_model_is_named_for_what_it_is(tmp_path):
+    names = ("model.json", "manifest.json", "kernel_function.elf")
+    (tmp_path / "theirs.axm").write_bytes(zipped((name, b"{}") for name in names))
+    zipfile.ZipFile(tmp_path / "theirs.axm").extractall(tmp_path / "theirs")
+    for path in tmp_path.iterdir():
+        with pytest.raises(FormatError, match="compiled by Axelera's Voyager SDK"):
+            op.load(path)
+
+
+def test_equal_files_share_one_model_while_it_is_in_use(tmp_path):
+    parts = parts_of(AXM)
+    parts["manifest.toml"]["name"] = "shared"
+    for path in (paths := [tmp_path / f"{number}.axm" for number in range(8)]):
+        path.write_bytes(forged(parts))
+    with ThreadPoolExecutor(4) as pool:
+        (model,) = {loaded.model for loaded in pool.map(op.load, paths)}
+    assert model is not op.load(AXM).model
+    model = weakref.ref(model)
+    gc.collect()
+    assert model() is None
+
+
+def test_a_model_past_a_limit_is_not_written(tmp_path):
+    model = replace(op.load(AXM).model, metadata={"notes": "x" * 5_000_000})
+    with pytest.raises(FormatError, match="bytes of manifest, and the limit is 4,194,304"):
+        axm.write(model, tmp_path / "model.axm")
+    assert not any(tmp_path.iterdir())
+
+
+def test_equal_compilations_give_equal_bytes_in_any_folder_and_process(tmp_path):
+    code = (
+        "import numpy, pathlib; from axfuse import compiler\n"
+        "x = numpy.random.default_rng(0).random((1, 3, 160, 160), numpy.float32)\n"
+        "compiler.build(pathlib.Path('m.onnx').absolute(), 'm.axm', calibration=[x])"
+    )
+    for seed in "12":
+        (folder := tmp_path / seed).mkdir()
+        shutil.copy(MODEL, folder / "m.onnx")
+        environment = os.environ | {"PYTHONHASHSEED": seed}
+        subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, check=True)
+    assert (tmp_path / "1/m.axm").read_bytes() == (tmp_path / "2/m.axm").read_bytes()

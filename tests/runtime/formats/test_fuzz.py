@@ -1,0 +1,180 @@
+"""Whatever is done to a file, it is refused with a FormatError or it runs correctly.
+
+AXFUSE_FUZZ=2000 runs that many fresh random cases of each test, and not the seeded few.
+"""
+
+import copy
+import os
+
+import numpy as np
+import pytest
+from google.protobuf.message import Message
+from hypothesis import event, given, settings
+from hypothesis import strategies as st
+from onnx import AttributeProto, NodeProto
+
+from axfuse.ir.device.formula import OPERATIONS
+from axfuse.ir.device.layers import LAYERS
+from axfuse.ir.interpreter import evaluate
+from axfuse.ir.onnx.files import messages
+from axfuse.ir.operator import OPERATORS
+from axfuse.runtime import FormatError, op
+from support.files import AXE, AXM, DATA, forged, members_of, parts_of, zipped
+
+CASES = int(os.environ.get("AXFUSE_FUZZ", 0))
+fuzzing = settings(max_examples=CASES or 60, derandomize=not CASES)
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+QUICK_TO_RUN = 2**20
+NUMBERS = [-(2**63), -(2**31), -129, -1, 0, 1, 2, 3, 4, 8, 64, 128, 2**16, 2**31, 2**40, 2**63 - 1]
+FLOATS = [0.0, -1.0, 0.5, 1e-60, 1e-42, 3e38, 1e300, np.inf, np.nan]
+WORDS = [
+    *("", "../x", "a\0", "int8", "int32", "float32", "object", "host", "device", "load", "1.1"),
+    *("step0.onnx", "step1.bin", *OPERATIONS, *(layer.kind() for layer in LAYERS)),
+    *(kind for kind, cls in sorted(OPERATORS.items()) if cls.__module__.startswith("axfuse.")),
+]
+ONNX_WORDS = [
+    *("", "input0", "output0", "constant0", "com.microsoft", "Add", "Cast", "Concat", "Conv"),
+    *("ConstantOfShape", "Expand", "Gather", "If", "Loop", "MatMul", "MaxPool", "Pad", "Range"),
+    *("Relu", "Resize", "Shape", "Slice", "Split", "Tile", "TopK", "Transpose", "axis", "perm"),
+]
+SEEDS = st.integers(0, 2**64).map(np.random.default_rng)
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    path = tmp_path_factory.mktemp("fuzz") / "file"
+
+    def attempt(content):
+        path.write_bytes(content)
+        try:
+            loaded = op.load(path)
+        except FormatError:
+            return event("refused")
+        event("loaded")
+        return loaded
+
+    return attempt
+
+
+def pick(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
+def damage(rng, content):
+    content = bytearray(content)
+    for _ in range(pick(rng, (1, 1, 2, 5))):
+        # Half of the damage goes to the end, where an archive has its directory.
+        at = len(content) - rng.integers(min(len(content), pick(rng, (500, 2**30))) + 1)
+        if rng.random() < 0.7 and at < len(content):
+            content[at] ^= 1 << rng.integers(8)
+        else:
+            content[at : at + pick(rng, (0, 1, 4, 2**30))] = pick(rng, (b"", b"\0", b"\xff" * 4))
+    return bytes(content)
+
+
+def mutate(rng, tree):
+    """Change one entry of parsed TOML or JSON."""
+    slots, pending = [], [tree]
+    while pending:
+        holder = pending.pop()
+        keys = list(holder) if isinstance(holder, dict) else range(len(holder))
+        slots += [(holder, key) for key in keys]
+        pending += [holder[key] for key in keys if isinstance(holder[key], dict | list)]
+    holder, key = pick(rng, slots)
+    old, chance = holder[key], rng.random()
+    if chance < 0.1:
+        del holder[key]
+    elif chance < 0.2 and isinstance(old, list):
+        old += copy.deepcopy(old[-1:])
+    elif chance < 0.3 or isinstance(old, dict | list):
+        kin = [x[k] for x, k in slots if k == key or chance < 0.25]
+        holder[key] = copy.deepcopy(pick(rng, kin))
+    elif isinstance(old, bool):
+        holder[key] = not old
+    elif isinstance(old, int):
+        holder[key] = pick(rng, pick(rng, (NUMBERS, (old - 1, old + 1, old * 2))))
+    else:
+        holder[key] = pick(rng, FLOATS if isinstance(old, float) else WORDS)
+
+
+def mutate_onnx(rng, model):
+    message = pick(rng, [x for x in messages(model) if x.ListFields()])
+    field, old = pick(rng, message.ListFields())
+    is_list = not isinstance(old, Message | int | float | str | bytes)
+    if isinstance(message, NodeProto) and rng.random() < 0.2:
+        name = pick(rng, ("axis", "to", "kernel_shape", "alpha"))
+        message.attribute.add(name=name, type=AttributeProto.INT, i=pick(rng, NUMBERS))
+    elif field.message_type or rng.random() < 0.1:
+        old.extend(old[:1]) if is_list and rng.random() < 0.5 else message.ClearField(field.name)
+    elif isinstance(old, bytes):
+        setattr(message, field.name, damage(rng, old))
+    else:
+        choices = {int: NUMBERS, float: FLOATS, str: ONNX_WORDS}[type(old[0] if is_list else old)]
+        try:
+            new = pick(rng, choices)
+            old.insert(0, new) if is_list else setattr(message, field.name, new)
+        except ValueError:  # The field cannot hold it.
+            message.ClearField(field.name)
+
+
+def forge(rng, path, suffixes):
+    parts = parts_of(path)
+    name = pick(rng, [name for name in parts if name.endswith(suffixes)])
+    for _ in range(pick(rng, (1, 1, 1, 2, 3))):
+        if isinstance(part := parts[name], bytearray):
+            part[:] = damage(rng, part)
+        else:
+            (mutate if isinstance(part, dict) else mutate_onnx)(rng, part)
+    return forged(parts)
+
+
+def assert_runs_like_the_reference(loaded):
+    graph = loaded.model.graph
+    types = [value.type for value in (*graph.inputs, *graph.producers)]
+    if any(type.is_static and type.size > QUICK_TO_RUN for type in types):
+        return event("too large to run quickly")
+    rng = np.random.default_rng(0)
+    inputs = [rng.random(x.type.dims).astype(x.type.dtype) for x in graph.inputs]
+    try:
+        expected = evaluate(graph, *inputs)
+    except Exception as error:
+        # Some faults lie in the numbers, such as an axis that is an operand, or NaN.
+        if "holds NaN" not in str(error) and "while running" not in str(error):
+            raise
+        with pytest.raises(type(error)):
+            loaded(*inputs)
+        return event("a host node objects to its operands")
+    for pipeline in (loaded, loaded.optimized()):
+        results = pipeline(*inputs)
+        np.testing.assert_equal(list(results) if len(expected) > 1 else [results], expected)
+
+
+@pytest.mark.parametrize("path", [AXM, AXE], ids=["axm", "axe"])
+@fuzzing
+@given(rng=SEEDS, method=st.sampled_from((0, 8)))
+def test_damage_is_refused_or_changes_nothing(load, path, rng, method):
+    x = next(iter(np.load(path.with_suffix(".npz")).values()))
+    if loaded := load(damage(rng, zipped(members_of(path).items(), method))):
+        np.testing.assert_equal(loaded(x), op.load(path)(x))
+
+
+@pytest.mark.parametrize("suffixes", [".toml", ".json", ".bin", ".onnx"])
+@fuzzing
+@given(rng=SEEDS)
+def test_a_forged_model_is_refused_or_runs(load, suffixes, rng):
+    if loaded := load(forge(rng, AXM, suffixes)):
+        assert_runs_like_the_reference(loaded)
+
+
+@fuzzing
+@given(rng=SEEDS, retyped=st.booleans())
+def test_a_forged_package_is_refused_or_runs(load, rng, retyped):
+    members = members_of(AXE)
+    members["pipeline.toml"] = damage(rng, members["pipeline.toml"])
+    if loaded := load(zipped(members.items()) if retyped else forge(rng, AXE, (".toml", ".axm"))):
+        loaded.info()
+        try:
+            loaded(np.load(DATA / "pipeline-1.0.npz")["frame"])
+        except (ValueError, TypeError, IndexError):  # As for any steps that don't fit each other.
+            event("its steps don't fit the frame")
