@@ -67,6 +67,10 @@ class Operator(metaclass=_OperatorClass):
         """The class name in snake_case."""
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
 
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("axfuse.")
+
     def parameters(self) -> dict[str, Any]:
         """Every field but `name`."""
         fields = dataclasses.fields(self)
@@ -79,11 +83,13 @@ class Operator(metaclass=_OperatorClass):
     def __setattr__(self, key: str, value: Any) -> None:
         field = self.__dataclass_fields__.get(key)
         if field is None:
-            if type(self).__module__.startswith("axfuse.") and not key.startswith("_"):
+            if self.is_built_in() and not key.startswith("_"):
                 raise AttributeError(
                     f"{self.kind()} has no parameter {key!r}; "
                     f"it has {', '.join(self.parameters()) or 'none'}"
                 )
+            if "_revision" in vars(self) and not (self.stateful or key.startswith("_")):
+                vars(self)["_revision"] += 1  # Pipelines hold a copy, which must see this too.
             return object.__setattr__(self, key, value)
         for convert in filter(callable, getattr(field.type, "__metadata__", ())):
             try:
@@ -128,7 +134,7 @@ class Primitive(Operator):
 
 
 def revision(operator: Operator) -> int:
-    """How often a field has been set since the operator was built."""
+    """How often a field or public attribute has been set since the operator was built."""
     return int(vars(operator).get("_revision", 0))
 
 

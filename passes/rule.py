@@ -1,6 +1,8 @@
 """Rules: a pattern, and a function that returns its replacement or declines."""
 
 import inspect
+import pkgutil
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,6 +52,13 @@ class Rule:
     def __call__(self, *operators: Any, **extras: Any) -> Answer:
         """Call the function directly, as a unit test would."""
         return self.function(*operators, **extras)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The decorator has given the function's name to the rule, so pickle can't find it there.
+        module = getattr(self.function, "__module__", "")
+        if getattr(sys.modules.get(module), self.name, None) is self:
+            return pkgutil.resolve_name, (f"{module}:{self.name}",)
+        return Rule, (self.pattern, self.function)
 
 
 def fusion(*pattern: Any) -> Callable[[Callable[..., Answer]], Rule]:

@@ -71,6 +71,8 @@ class ImageToDevice(Primitive, ImageOperator):
     channels: int = field(repr=False)
     samplings: tuple[Sampling, ...] = field(repr=False)
     tables: Array = field(repr=False)
+    policy: str = field(default="cpu", repr=False)
+    """Where its kernel runs, as `optimized()` was told."""
 
     def takes(self, extent: Extent, channels: int) -> bool:
         return extent == self.extent and channels == self.channels

@@ -14,6 +14,7 @@ from axfuse.ir.vision.color import ColorConvert
 from axfuse.ir.vision.geometry import ImageOperator
 from axfuse.ir.vision.resizing import CenterCrop, Reframing
 from axfuse.ir.vision.scaling import PerChannel, ToImageTensor, ToTensor
+from axfuse.passes.fusions.subclasses import needs_built_ins
 from axfuse.passes.fusions.tracing import Read, Untraceable, trace
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion
@@ -24,7 +25,7 @@ ImageStep = ImageChain | ColorConvert | Reframing | PerChannel
 @fusion(ImageStep, ImageStep)
 def chain_image_steps(first: ImageOperator, second: ImageOperator, match: Match) -> Answer:
     steps = _as_chain(first).steps + _as_chain(second).steps
-    return _needs_bytes(match) or _needs_order(steps) or ImageChain(steps)
+    return needs_built_ins(match) or _needs_bytes(match) or _needs_order(steps) or ImageChain(steps)
 
 
 @fusion(ImageStep, Bind, QuantizePad)
@@ -42,7 +43,7 @@ def fuse_head_with_preamble(
 def _fuse(
     match: Match, chain: ImageChain, bind: Bind, preamble: HostSegment | None, transfer: QuantizePad
 ) -> Answer:
-    if refusal := _needs_bytes(match):
+    if refusal := needs_built_ins(match) or _needs_bytes(match):
         return refusal
     if any(len(node.inputs) != 1 or len(node.outputs) != 1 for node in match.nodes):
         return Decline("the model takes more than this image")

@@ -19,6 +19,7 @@ from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array
 from axfuse.ir.vision.decoding import Decoder
 from axfuse.ir.vision.ranking import Softmax, TopK
+from axfuse.passes.fusions.subclasses import needs_built_ins
 from axfuse.passes.fusions.tracing import RowProgram, Untraceable, trace
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion
@@ -33,6 +34,8 @@ _traces: WeakKeyDictionary[Graph, dict[tuple[int, int], list[RowProgram]]] = Wea
 def fuse_tail(
     sources: tuple[Operator, ...], postamble: HostSegment, decoder: Decoder, match: Match
 ) -> Answer:
+    if refusal := needs_built_ins(match):
+        return refusal
     transfers = [source for source in sources if isinstance(source, DepadDequantize)]
     if len(transfers) < len(sources):
         return Decline("anchors are not decoded one by one: the device runs a part of the tail")
@@ -53,8 +56,8 @@ def fuse_tail(
 
 
 @fusion(Softmax, TopK)
-def fuse_softmax_top_k(softmax: Softmax, top_k: TopK) -> Answer:
-    return SoftmaxTopK(top_k)
+def fuse_softmax_top_k(softmax: Softmax, top_k: TopK, match: Match) -> Answer:
+    return needs_built_ins(match) or SoftmaxTopK(top_k)
 
 
 @fusion([DepadDequantize, ...], HostSegment, TopK | SoftmaxTopK)
@@ -64,6 +67,8 @@ def fuse_classifier(
     ranking: TopK | SoftmaxTopK,
     match: Match,
 ) -> Answer:
+    if refusal := needs_built_ins(match):
+        return refusal
     *_, host, last = match.nodes
     scores = last.inputs[0].type
     one_list = scores.is_static and scores.size in scores.dims and scores.dtype == np.float32

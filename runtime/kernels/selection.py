@@ -46,9 +46,9 @@ _KERNELS: Mapping[type[Operator], Callable[[Any, Isa], Step]] = {
 }
 
 
-def select_kernel(operator: Operator, policy: str = "cpu") -> Step:
-    """An OpenCL kernel if the policy finds a device, a native one, or else the operator itself."""
-    if type(operator) is ImageToDevice and (program := select_program(policy)):
+def select_kernel(operator: Operator) -> Step:
+    """An OpenCL kernel if a head's policy finds a device, a native one, or else the operator."""
+    if type(operator) is ImageToDevice and (program := select_program(operator.policy)):
         return opencl_head_kernel(operator, program)
     make = _KERNELS.get(type(operator))
     return make(operator, isa) if make and (isa := select_isa()) else operator

@@ -56,11 +56,12 @@ class Pipeline(Composite):
 
     def lower(self, lowering: Lowering, inputs: Values) -> Values:
         first, outputs = len(lowering.builder.nodes), self.lower_parts(lowering, inputs)
-        passes = self._optimization.extra if lowering.fusing else self._optimization.passes
-        outputs = lowering.optimize(first, outputs, passes) if passes else outputs
-        if not lowering.fusing and (policy := self._optimization.policy) != "none":
-            lowering.assign_policy(first, policy)
-        return outputs
+        own = self._optimization
+        if lowering.fusing:
+            own = Optimization(extra=own.extra)
+        if own.policy == "opencl":
+            warn_if_unavailable()
+        return lowering.optimize(first, outputs, own.passes, own.policy) if own.passes else outputs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._current_plan()(args, kwargs)
@@ -146,7 +147,7 @@ class Pipeline(Composite):
             elif operator.stateful and not share_state:
                 copies[id(operator)] = copy.deepcopy(operator)
             else:
-                copies[id(operator)] = operator.snapshot()
+                copies[id(operator)] = _independent(operator)
         duplicate: Self = copies[id(self)]
         return duplicate
 
@@ -163,6 +164,23 @@ class Pipeline(Composite):
         return {key: value for key, value in vars(self).items() if key != "_plan"}
 
 
+def _independent(operator: Operator) -> Operator:
+    """A snapshot whose lists, dicts, sets and arrays can be edited in place too."""
+    duplicate = operator.snapshot()
+    if duplicate is not operator:
+        for key in operator.parameters().keys() & vars(operator).keys():
+            vars(duplicate)[key] = _copied(vars(operator)[key])
+    return duplicate
+
+
+def _copied(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_copied, value))
+    if type(value) is dict:
+        return {key: _copied(entry) for key, entry in value.items()}
+    return copy.copy(value) if type(value) in (set, np.ndarray) else value
+
+
 class _Plan:
     """A pipeline as it stood at one moment. A frame runs on one plan from start to end."""
 
@@ -176,9 +194,8 @@ class _Plan:
         graph = lowering.subgraph(pipeline.lower_parts)
         (frame,) = graph.inputs
         self._takes_image = any(isinstance(x.operator, ImageOperator) for x in graph.readers[frame])
-        self.graph = lowering.run_passes(graph, optimization.passes)
-        self._policy = optimization.policy
-        if "opencl" in {self._policy, *(policy for _, policy in lowering.policies.values())}:
+        self.graph = lowering.run_passes(graph, optimization.passes, optimization.policy)
+        if optimization.policy == "opencl":
             warn_if_unavailable()
 
     @property
@@ -187,7 +204,7 @@ class _Plan:
 
     @cached_property
     def _executor(self) -> Executor:
-        executor = Executor(self.graph, self._policy, self.lowering.policies)
+        executor = Executor(self.graph)
         self._predecessor = None
         return executor
 

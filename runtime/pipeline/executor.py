@@ -1,6 +1,5 @@
 """Runs a graph with the fastest kernel that this host has for each node."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -16,21 +15,17 @@ from axfuse.runtime.profiling import open_profiles, timed
 
 
 class Executor:
-    def __init__(
-        self, graph: Graph, policy: str, parts: Mapping[int, tuple[Operator, str]]
-    ) -> None:
-        """`parts` has the operators with a policy of their own, by their id."""
+    def __init__(self, graph: Graph) -> None:
         if threads := requested_threads():  # OpenCV's setting is the whole process's.
             cv2.setNumThreads(threads)
-        self.graph, self._policy, self._parts = graph, policy, parts
+        self.graph = graph
         self._steps = [self._kernel(node.operator) for node in graph.nodes]
         self._timed_steps = list(map(timed, graph.nodes, self._steps))
 
     def _kernel(self, operator: Operator) -> Step:
         if isinstance(operator, Each):
-            return partial(operator.map, Executor(operator.body, self._policy, self._parts))
-        _, policy = self._parts.get(id(operator), (operator, self._policy))
-        return select_kernel(operator, policy)
+            return partial(operator.map, Executor(operator.body))
+        return select_kernel(operator)
 
     def __call__(self, *inputs: Any) -> Any:
         steps = self._timed_steps if open_profiles else self._steps

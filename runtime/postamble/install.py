@@ -12,7 +12,7 @@ from axfuse.ir.fused.transfers import DepadDequantize
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.interpreter import evaluate
 from axfuse.ir.types import Array, TensorType
-from axfuse.runtime.pipeline.lowering import image_size
+from axfuse.runtime.pipeline.origins import image_size
 from axfuse.runtime.postamble.built_in import BuiltInKernel
 from axfuse.runtime.postamble.declaration import Postamble
 from axfuse.runtime.postamble.naming import is_built_in

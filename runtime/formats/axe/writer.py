@@ -32,20 +32,31 @@ def save(pipeline: Pipeline, path: str | os.PathLike[str], **about: str) -> Path
             "an optimized pipeline cannot be saved, since fusion suits one machine; "
             "save the original, and call optimized() after loading"
         )
+    stateful = [id(x) for x in pipeline.walk() if x.stateful]
+    if len(set(stateful)) < len(stateful):
+        raise ValueError(
+            "one stateful operator stands in two places, and would load as two with separate "
+            "states; use it once"
+        )
     writer = _Writer()
     content = archive.pack(writer.members(pipeline, about))
-    _check_that_it_loads(content)
+    for saved, loaded in zip(_leaves(pipeline), _leaves(_reloaded(content)), strict=True):
+        writer.compare(saved, loaded)
     archive.write_file(path, content)
     for message in writer.warnings:
         warnings.warn(message, stacklevel=3)
     return path
 
 
-def _check_that_it_loads(content: bytes) -> None:
+def _leaves(pipeline: Pipeline) -> list[Operator]:
+    return [x for x in pipeline.walk() if not isinstance(x, Pipeline)]
+
+
+def _reloaded(content: bytes) -> Pipeline:
     """The sender can mend a package, and the receiver cannot."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            reader.decode(archive.unpack(io.BytesIO(content)), "", trust=True)
+            return reader.decode(archive.unpack(io.BytesIO(content)), "", trust=True)
     except FormatError as error:
         raise ValueError(f"this pipeline would not load again: {error}") from error
 
@@ -67,6 +78,21 @@ class _Writer:
             "sha256": checksums(self._models),
         }
         return {schema.MANIFEST: to_toml(manifest).encode(), **self._models}
+
+    def compare(self, saved: Operator, loaded: Operator) -> None:
+        """A user's class may make something else of the parameters that it is given back."""
+        kind, before, after = saved.kind(), self._step(saved), self._step(loaded)
+        for key in before | after:
+            if repr(before.get(key)) != repr(after.get(key)):  # NaN equals NaN as text.
+                raise ValueError(
+                    f"{kind}'s {key} would load as another value, since building the operator "
+                    "changes it; keep the field as given, and what you derive in another attribute"
+                )
+        for key, value in {} if saved.stateful else vars(saved).items():
+            is_setting = isinstance(value, int | float | str) and not key.startswith("_")
+            if is_setting and repr(value) != repr(getattr(loaded, key, value)):
+                lost = f"{kind}'s {key} = {value!r} is not saved; declare it as an annotated field"
+                self.warnings[lost] = None
 
     def _step(self, operator: Operator) -> dict[str, Any]:
         name = {"name": operator.name} if operator.name else {}

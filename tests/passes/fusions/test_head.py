@@ -44,7 +44,7 @@ def way_in(pipeline):
 def assert_same_bytes(pipeline, frames=FRAMES):
     """Padding included, from the kernels and from the fused operators' own meaning."""
     fused = pipeline.optimized("cpu")
-    kernels = Executor(way_in(fused), "cpu", {})
+    kernels = Executor(way_in(fused))
     for frame in frames:
         (expected,) = evaluate(way_in(pipeline), frame)
         np.testing.assert_array_equal(kernels(frame), expected, strict=True)

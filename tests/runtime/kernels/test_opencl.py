@@ -4,6 +4,7 @@ import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import cv2
@@ -22,6 +23,10 @@ from support.onnx_models import Net
 from support.pipelines import noise
 
 SIZE = 48
+
+
+def opencl_kernel(head):
+    return select_kernel(replace(head, policy="opencl"))
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +123,7 @@ CHAINS = {
 def test_the_device_gets_the_unfused_bytes(program, steps, extent, view, focus, label):
     head, frame = head_of(pipeline(*steps, focus=focus)), views(noise(*extent))[view]
     frame = Image.from_array(frame, "RGB") if label else frame
-    np.testing.assert_array_equal(select_kernel(head, "opencl")(frame), head(frame), strict=True)
+    np.testing.assert_array_equal(opencl_kernel(head)(frame), head(frame), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +138,7 @@ def test_the_device_gets_the_unfused_bytes(program, steps, extent, view, focus, 
 )
 def test_other_formats(launches, steps, frame, channels):
     head = head_of(pipeline(*steps, channels=channels))
-    np.testing.assert_array_equal(select_kernel(head, "opencl")(frame), head(frame))
+    np.testing.assert_array_equal(opencl_kernel(head)(frame), head(frame))
     assert launches
 
 

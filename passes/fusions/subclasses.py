@@ -1,0 +1,11 @@
+"""Patterns match subclasses too, and the built-in rules know only what their own classes mean."""
+
+from axfuse.passes.pattern import Match
+from axfuse.passes.rule import Decline
+
+
+def needs_built_ins(match: Match) -> Decline | None:
+    for node in match.nodes:
+        if not node.operator.is_built_in():
+            return Decline(f"{node.label} is your own subclass, and may compute something else")
+    return None
