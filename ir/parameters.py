@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Iterable
 from enum import Enum
+from itertools import islice
 from numbers import Integral, Real
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
 Convert: TypeAlias = Callable[[Any], Any]
+
+_MOST_ENTRIES = 4096
 
 
 def whole(lowest: int, highest: float = math.inf) -> Convert:
@@ -71,9 +74,11 @@ def several(convert_one: Convert, *counts: int) -> Convert:
     def convert(value: Any) -> tuple[Any, ...]:
         many = isinstance(value, Iterable) and not isinstance(value, str)
         entries = np.ravel(value) if isinstance(value, np.ndarray) else value if many else [value]
-        converted = tuple(map(convert_one, entries))
+        converted = tuple(map(convert_one, islice(entries, _MOST_ENTRIES + 1)))
         if counts and len(converted) not in counts:
             raise ValueError(f"must have {' or '.join(map(str, counts))} entries")
+        if len(converted) > _MOST_ENTRIES:
+            raise ValueError(f"must have at most {_MOST_ENTRIES} entries")
         return converted
 
     return convert
@@ -93,6 +98,5 @@ def optional(convert: Convert) -> Convert:
 
 
 Count: TypeAlias = Annotated[int, whole(1)]
-OptionalCount: TypeAlias = Annotated[int | None, optional(whole(1))]
 Fraction: TypeAlias = Annotated[float, fraction]
 Flag: TypeAlias = Annotated[bool, flag]

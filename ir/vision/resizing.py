@@ -1,12 +1,12 @@
 """Operators that move an image's pixels: resize, letterbox and crop."""
 
 from abc import abstractmethod
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import cv2
 import numpy as np
 
-from axfuse.ir.parameters import Count, Flag, OptionalCount, one_of, several, whole
+from axfuse.ir.parameters import Flag, one_of, optional, several, whole
 from axfuse.ir.types import Array, TensorType
 from axfuse.ir.vision.geometry import Extent, Geometry, ImageOperator
 from axfuse.ir.vision.image import Image
@@ -18,6 +18,11 @@ _FILTERS = {
     "area": cv2.INTER_AREA,
     "lanczos": cv2.INTER_LANCZOS4,
 }
+
+# A package from a stranger could otherwise ask for an image of any size.
+_side = whole(1, 16384)
+Side: TypeAlias = Annotated[int, _side]
+OptionalSide: TypeAlias = Annotated[int | None, optional(_side)]
 
 
 class Reframing(ImageOperator):
@@ -50,9 +55,9 @@ class Resize(Reframing):
     Without `half_pixel_centers`, the first pixels' centres coincide instead of the images' corners.
     """
 
-    width: OptionalCount = None
-    height: OptionalCount = None
-    size: OptionalCount = None
+    width: OptionalSide = None
+    height: OptionalSide = None
+    size: OptionalSide = None
     half_pixel_centers: Flag = True
     interpolation: Annotated[str, one_of(*_FILTERS)] = "bilinear"
 
@@ -97,8 +102,8 @@ class Letterbox(Reframing):
     `fill_color` is in the image's own channel order. An odd border is wider at the bottom or right.
     """
 
-    width: Count
-    height: Count
+    width: Side
+    height: Side
     fill_color: Annotated[tuple[int, ...], several(whole(0, 255), 1, 3, 4)] = (114, 114, 114)
 
     @property

@@ -32,6 +32,7 @@ FREELY_UNPACKED, COMPRESSION_RATIO = 64 * MIB, 100
 MANIFEST = Limit("bytes of manifest", 4 * MIB)
 PROGRAM = Limit("bytes of program", 32 * MIB)
 NESTING = Limit("levels of nesting", 100)
+MODELS = Limit("steps that are models", 256)
 
 AXES = Limit("axes", 32)
 TENSOR = Limit("bytes for one tensor", GIB)

@@ -12,7 +12,7 @@ from typing import Any
 from axfuse.ir.errors import FormatError
 from axfuse.ir.operator import OPERATORS, Operator
 from axfuse.runtime.device_config import DeviceConfig
-from axfuse.runtime.formats import archive, axm
+from axfuse.runtime.formats import archive, axm, limits
 from axfuse.runtime.formats.axe import schema, values
 from axfuse.runtime.formats.embedded import parse_onnx
 from axfuse.runtime.formats.manifest import check_version, checked_member, parse
@@ -63,6 +63,7 @@ class _Reader:
     file: str
     trust: bool
     lenient: bool
+    models: int = 0
 
     def step(self, entry: Table) -> Operator:
         if schema.KIND not in entry.entries:
@@ -127,6 +128,8 @@ class _Reader:
         return postamble
 
     def _member(self, entry: Table) -> tuple[str, bytes]:
+        self.models += 1
+        limits.MODELS.check(self.models, schema.MANIFEST)
         name = entry.get("file", str)
         return name, checked_member(self.manifest, self.members, name)
 

@@ -13,7 +13,7 @@ from axfuse.passes.testing.network import Network
 from axfuse.runtime import FormatError, op
 from axfuse.runtime.formats import host
 from axfuse.runtime.formats.embedded import parse_onnx
-from support.files import AXM, forged, members_of, parts_of, zipped
+from support.files import AXE, AXM, forged, members_of, parts_of, zipped
 from support.onnx_models import run_source
 
 MANIFEST, PROGRAM, WEIGHTS, PREAMBLE = "manifest.toml", "step1.json", "step1.bin", "step0.onnx"
@@ -216,3 +216,18 @@ def test_a_declared_shape_does_not_hide_a_large_tensor():
     model.graph.value_info.append(helper.make_tensor_value_info(large, TensorProto.FLOAT, [1]))
     with pytest.raises(FormatError, match="bytes for one tensor"):
         parse_onnx(model.SerializeToString(), "model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ([{"op": "letterbox", "width": 2**40, "height": 8}], "from 1 to 16384"),
+        ([{"op": "to_image_space", "keypoint_cols": {"range": [4, 2**62, 1]}}], "at most 4096"),
+        ([{"op": "load", "file": AXM.name}] * 257, "257 steps that are models"),
+    ],
+)
+def test_a_package_cannot_ask_for_any_amount(load, steps, message):
+    parts = parts_of(AXE)
+    parts["pipeline.toml"]["steps"] = steps
+    with pytest.raises(FormatError, match=message):
+        load(forged(parts))
