@@ -76,7 +76,7 @@ def read_samples(
 def in_batches(samples: Iterable[Sample], signature: Signature) -> Iterator[Sample]:
     """Stacks single samples for a model that takes several at once. Others pass through."""
     batch, *others = {x.dims[0] if x.dims else 1 for x in signature.types} or {1}
-    if others or batch == 1:
+    if others or batch <= 1:
         yield from samples
         return
     single = replace(

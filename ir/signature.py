@@ -1,13 +1,14 @@
 """A model's inputs, and the one check that every caller's arrays go through."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Primitive
+from axfuse.ir.ranges import RangeWatch
 from axfuse.ir.types import Array, TensorType
 
 
@@ -55,9 +56,13 @@ class Bind(Primitive):
     """A model's entrance: checks what arrives against its signature."""
 
     signature: Signature
+    watch: RangeWatch | None = field(default=None, repr=False)
 
     def __call__(self, *inputs: Any) -> Any:
-        return as_result(self.signature.bind(*inputs))
+        arrays = self.signature.bind(*inputs)
+        if self.watch and self.watch.frames_left:
+            self.watch.look(dict(zip(self.signature.names, arrays, strict=True)))
+        return as_result(arrays)
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         return tuple(self.signature.types)
@@ -75,4 +80,6 @@ def _fitted(x: Array, expected: TensorType) -> Array | None:
         x = x.astype(x.dtype.newbyteorder())
     if x.dtype.kind == "U":
         x = x.astype(object)
+    if x.dtype == np.float16 and expected.dtype == np.float32:
+        x = x.astype(np.float32)  # Exact, and what a half-precision source model took.
     return x if expected.agrees_with(TensorType.of(x)) else None

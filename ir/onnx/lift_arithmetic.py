@@ -13,7 +13,20 @@ from axfuse.ir.onnx.source import Lift, Source, axis_of, require
 from axfuse.ir.tensor import pointwise
 from axfuse.ir.tensor.lanes import MatMul, ReduceSum, Softmax
 from axfuse.ir.tensor.movement import Reshape, Transpose
-from axfuse.ir.tensor.pointwise import Add, Binary, Cast, Max, Min, Mul, Pow, Unary
+from axfuse.ir.tensor.pointwise import (
+    Add,
+    Binary,
+    Cast,
+    Div,
+    Elu,
+    Max,
+    Min,
+    Mul,
+    Pow,
+    Sigmoid,
+    Unary,
+)
+from axfuse.ir.types import Array
 
 
 def _unary(kind: type[Unary], node: Source) -> Value:
@@ -49,6 +62,31 @@ def _clip(node: Source) -> Value:
     return x
 
 
+def _scalar(node: Source, name: str, default: float) -> Array:
+    return np.array(node.attribute(name, default), np.float32)
+
+
+def _selu(node: Source) -> Value:
+    x = node.add(Elu(node.attribute("alpha", 1.6732632)), node.floats())
+    return node.add(Mul(_scalar(node, "gamma", 1.050701)), x)
+
+
+def _celu(node: Source) -> Value:
+    alpha = _scalar(node, "alpha", 1)
+    require(alpha > 0)
+    return node.add(Mul(alpha), node.add(Elu(1.0), node.add(Div(alpha), node.floats())))
+
+
+def _swish(node: Source) -> Value:
+    x, alpha = node.floats(), _scalar(node, "alpha", 1)
+    gate = node.add(Sigmoid(), x if alpha == 1 else node.add(Mul(alpha), x))
+    return node.combine(Mul, x, gate)
+
+
+def _mean(node: Source) -> Value:
+    return node.add(Div(np.array(len(node.inputs), np.float32)), _binary(Add, node))
+
+
 def _batch_norm(node: Source) -> Value:
     x = node.floats()
     require(not node.attribute("training_mode"))
@@ -71,7 +109,9 @@ def _matmul(node: Source) -> Value:
 
 def _gemm(node: Source) -> Value:
     x, weight = node.floats(), node.constant(1)
+    require(weight.ndim == 2 and weight.size)
     if node.attribute("transA"):
+        require(len(x.type.dims) == 2)
         x = node.add(Transpose((1, 0)), x)
     weight = weight.T if node.attribute("transB") else weight
     x = node.add(MatMul(weight * np.float32(node.attribute("alpha", 1))), x)
@@ -121,11 +161,15 @@ LIFTS: Mapping[str, Lift] = {
     "BatchNormalization": _batch_norm,
     "Cast": _cast,
     "CastLike": _cast,
+    "Celu": _celu,
     "Clip": _clip,
     "Gemm": _gemm,
     "MatMul": _matmul,
+    "Mean": _mean,
     "Pow": _pow,
     "ReduceSum": _reduce_sum,
+    "Selu": _selu,
     "Softmax": _softmax,
     "Sum": partial(_binary, Add),
+    "Swish": _swish,
 }

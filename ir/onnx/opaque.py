@@ -92,6 +92,11 @@ class Opaque(Primitive):
         model = self._model(small)
         types = [y.type for y in onnx.shape_inference.infer_shapes(model).graph.output]
         if not all(type.WhichOneof("value") for type in types):
+            if complex_operands := [
+                x for x in self.operands if protos.is_complex(protos.read_type(x).dtype)
+            ]:
+                # Nothing runs this node. A guess lets the compiler go on, and list all such nodes.
+                return (complex_operands[0],) * len(types)
             # onnxruntime knows its own operators' types too, and says why a node is wrong.
             types = list(map(_reported_type, open_session(model, optimize=False).get_outputs()))
         return tuple(map(_without_symbols, types))

@@ -51,6 +51,10 @@ def is_plain(dtype: np.dtype[Any] | None) -> bool:
     return dtype is not None and dtype.kind in "biuf" and dtype.type.__module__ == "numpy"
 
 
+def is_complex(dtype: np.dtype[Any] | None) -> bool:
+    return dtype is not None and dtype.kind == "c"
+
+
 def read_type(proto: TypeProto) -> TensorType:
     tensor = proto.tensor_type
     if not tensor.elem_type:

@@ -2,7 +2,7 @@
 
 import onnx.inliner
 import onnx.version_converter
-from onnx import ModelProto, NodeProto, helper
+from onnx import ModelProto, NodeProto, TypeProto, helper
 
 from axfuse.ir.errors import CompileError
 from axfuse.ir.onnx import protos
@@ -41,7 +41,29 @@ def _convert(model: ModelProto, opset: int) -> ModelProto:
         for node in protos.nested_nodes(converted.graph.node):
             if node.op_type == "Resize":
                 _keep_old_sampling(node)
+    if opset < 9:
+        originals = {node.name: node for node in protos.nested_nodes(source.graph.node)}
+        for node in list(protos.nested_nodes(converted.graph.node)):
+            if node.op_type == "Scan":
+                _keep_batch_axis(node, originals[node.name].input[1:])
     return converted
+
+
+def _keep_batch_axis(scan: NodeProto, inputs: list[str]) -> None:
+    """Opset 8 scans each item of a batch, which the converter forgets: a Scan of Scans does it."""
+    inner = NodeProto()
+    inner.CopyFrom(scan)
+    inner.input[:] = [f"{scan.output[0]}/input{i}" for i in range(len(inputs))]
+    inner.output[:] = [f"{scan.output[0]}/output{i}" for i in range(len(scan.output))]
+    takes, gives = (
+        [protos.declare(name, TypeProto()) for name in side] for side in (inner.input, inner.output)
+    )
+    body = helper.make_graph([inner], "item", takes, gives)
+    scan.CopyFrom(
+        helper.make_node(
+            "Scan", inputs, scan.output, scan.name, body=body, num_scan_inputs=len(inputs)
+        )
+    )
 
 
 def _keep_old_sampling(resize: NodeProto) -> None:

@@ -1,7 +1,7 @@
 """Splits a float graph between the device and the host."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -38,6 +38,8 @@ class Partition:
     reasons: Sequence[tuple[Node, str]]
     """Why each host node, constants aside, is not on the device."""
     device_mac_share: float
+    kept: Set[Node]
+    """The nodes that `keep_on_host` names."""
 
 
 def partition(graph: Graph, target: Target, keep_on_host: Sequence[str] = ()) -> Partition:
@@ -58,7 +60,19 @@ def partition(graph: Graph, target: Target, keep_on_host: Sequence[str] = ()) ->
         Graph(graph.inputs, tuple(segments), graph.outputs),
         [(n, reasons[n]) for n in graph.nodes if n in reasons and n.outputs[0] not in constants],
         sum(map(macs, device)) / total if total else float(bool(device)),
+        kept,
     )
+
+
+def pieces(graph: Graph, size: int) -> list[Graph]:
+    """The graph cut after every `size` nodes. It must have no dead code."""
+    constants = {n.output: n for n in graph.nodes if isinstance(n.operator, Constant)}
+    nodes = [node for node in graph.nodes if node.outputs[0] not in constants]
+    groups = [nodes[start : start + size] for start in range(0, len(nodes), size)]
+    if given := [constants[y] for y in dict.fromkeys(graph.outputs) if y in constants]:
+        groups.append(given)
+    results = set(graph.outputs)
+    return [_extract(graph, group, constants, results) for group in groups]
 
 
 def _matching(graph: Graph, patterns: Sequence[str]) -> set[Node]:

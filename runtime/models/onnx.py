@@ -13,7 +13,7 @@ from axfuse.ir.onnx.reader import inputs_of
 from axfuse.ir.onnx.session import open_session
 from axfuse.ir.parameters import optional, text
 from axfuse.ir.signature import Signature
-from axfuse.ir.types import Array
+from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.models.base import Engine, ForeignModel
 
 
@@ -22,8 +22,9 @@ class OnnxEngine(Engine):
         super().__init__(content, provider)
         model = onnx.load_model_from_string(content)
         inputs = dict(inputs_of(model))
-        self.signature = Signature(tuple(inputs), tuple(inputs.values()))
-        self.results = tuple(read_type(output.type) for output in model.graph.output)
+        self._dtypes = {name: type.dtype for name, type in inputs.items()}
+        self.signature = Signature(tuple(inputs), tuple(map(_widened, inputs.values())))
+        self.results = tuple(_widened(read_type(output.type)) for output in model.graph.output)
         try:
             self._session = open_session(model, optimize=True, provider=_full_name(provider))
         except Exception as error:  # onnxruntime's errors share no narrower base class.
@@ -31,7 +32,16 @@ class OnnxEngine(Engine):
 
     def run(self, inputs: tuple[Array, ...]) -> list[Any]:
         named = zip(self.signature.names, inputs, strict=True)
-        return list(self._session.run(None, {name: np.asarray(x, order="C") for name, x in named}))
+        feed = {name: np.asarray(x, self._dtypes[name], order="C") for name, x in named}
+        return [
+            y.astype(np.float32) if isinstance(y, np.ndarray) and y.dtype == np.float16 else y
+            for y in self._session.run(None, feed)
+        ]
+
+
+def _widened(type: TensorType) -> TensorType:
+    """A half-precision model takes and gives float32, as it does once it is compiled."""
+    return type.with_dtype(np.float32) if type.dtype == np.float16 else type
 
 
 class OnnxModel(ForeignModel):
