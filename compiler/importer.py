@@ -1,24 +1,31 @@
 """Turns the user's model into a graph with fixed shapes, or says why it cannot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias
 
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto
 
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.model import Model
 from axfuse.ir.onnx.files import external_tensors, load_onnx
 from axfuse.ir.onnx.protos import nested_nodes
 from axfuse.ir.onnx.reader import from_onnx, inputs_of
+from axfuse.ir.onnx.storage import with_plain_storage
 from axfuse.ir.types import TensorType
 
-SourceModel: TypeAlias = str | PathLike[str] | ModelProto
 
-_QUANTIZED = ("QuantizeLinear", "QLinear", "QGemm", "ConvInteger", "MatMulInteger", "MatMulNBits")
-_HALF = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+class TorchModel(Protocol):
+    """A `torch.nn.Module` or an `ExportedProgram`, without importing torch."""
+
+    def named_parameters(self) -> Iterator[tuple[str, Any]]: ...
+
+
+SourceModel: TypeAlias = str | PathLike[str] | ModelProto | TorchModel
+
+_QUANTIZED = ("DynamicQuantize", "QLinear", "QGemm", "ConvInteger", "MatMulInteger", "MatMulNBits")
 
 
 def import_model(
@@ -31,13 +38,13 @@ def import_model(
     inputs = dict(inputs_of(proto))
     if shapes.keys() <= inputs.keys():  # Otherwise the reader names the misspelt input.
         shapes |= {name: _shape(name, type) for name, type in inputs.items() if name not in shapes}
-    name = "" if isinstance(model, ModelProto) else Path(model).stem
+    name = Path(model).stem if isinstance(model, str | PathLike) else ""
     return replace(from_onnx(proto, shapes), name=name)
 
 
 def model_inputs(model: SourceModel) -> list[tuple[str, TensorType]]:
     """Each input's name and type, with `None` for dynamic sizes."""
-    return inputs_of(_load(model))
+    return inputs_of(with_plain_storage(_load(model)))
 
 
 def _load(model: SourceModel) -> ModelProto:
@@ -48,8 +55,8 @@ def _load(model: SourceModel) -> ModelProto:
             raise CompileError(str(error)) from error
     if not isinstance(model, ModelProto):
         raise CompileError(
-            f"a model is an .onnx path or a ModelProto, not a {type(model).__name__}; "
-            "export a PyTorch model with torch.onnx.export"
+            "a model is an .onnx or .pt2 path, a ModelProto, an ExportedProgram or a torch module, "
+            f"not a {type(model).__name__}"
         )
     if not model.graph.output:
         raise CompileError("the model has no outputs; export it again")
@@ -64,18 +71,10 @@ def _load(model: SourceModel) -> ModelProto:
 def _require_float32(proto: ModelProto) -> None:
     functions = [node for function in proto.functions for node in function.node]
     for node in nested_nodes([*proto.graph.node, *functions]):
-        if node.op_type == "DequantizeLinear" or any(part in node.op_type for part in _QUANTIZED):
+        if any(part in node.op_type for part in _QUANTIZED):
             raise CompileError(
                 f"the model is already quantized: it has the {node.op_type} node "
                 f"{node.name or node.output[0]!r}; compile the float model instead"
-            )
-    dtypes = [(x.name, x.type.tensor_type.elem_type) for x in proto.graph.input]
-    dtypes += [(tensor.name, tensor.data_type) for tensor in proto.graph.initializer]
-    for name, dtype in dtypes:
-        if dtype in _HALF:
-            raise CompileError(
-                f"{name!r} is {TensorProto.DataType.Name(dtype).lower()}; "
-                "export the model in float32"
             )
 
 

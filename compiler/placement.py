@@ -1,12 +1,16 @@
 """From a source model to the plan of what runs where."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
+from axfuse.compiler.blockers import data_dependent, require_runnable, require_static
 from axfuse.compiler.config import CompilerConfig
 from axfuse.compiler.importer import SourceModel, import_model, model_inputs
+from axfuse.compiler.prequantized import carries_scales, rounding_as_clips
+from axfuse.compiler.pytorch.frontend import Ending, convert, is_pytorch
 from axfuse.compiler.samples import Sample, read_file
 from axfuse.ir.graph import Graph, Node
 from axfuse.ir.model import Model
@@ -16,6 +20,8 @@ from axfuse.passes.partition import DeviceRegion, Partition, partition
 from axfuse.passes.simplify import legalize, simplify
 from axfuse.passes.target import TARGETS, Target
 
+FirstSample: TypeAlias = Callable[[], Sample | None]
+
 
 @dataclass(frozen=True, eq=False)
 class Placement:
@@ -24,6 +30,10 @@ class Placement:
     model: Model
     target: Target
     partition: Partition
+    prequantized: bool = False
+    """Whether the source is a QDQ model, whose scales and weights are kept."""
+    ending: Ending | None = None
+    """For a PyTorch source, what follows the part that is placed here."""
 
     @cached_property
     def regions(self) -> Mapping[Node, Graph]:
@@ -40,7 +50,7 @@ class Placement:
         return self.partition.device_mac_share
 
     def __repr__(self) -> str:
-        reasons = dict(self.partition.reasons)
+        reasons = dict(self.partition.reasons) | data_dependent(self.model.graph)
         lines = [
             f"{self.model.name or 'The model'}: {_count(self.segments, 'device segment')}, "
             f"{self.device_mac_share:.1%} of the multiply-accumulates on the device"
@@ -56,28 +66,42 @@ class Placement:
             role = "postamble" if done == self.segments else "island" if done else "preamble"
             lines.append(f"{role if self.segments else 'everything'}: {size} on the host")
             lines += [f"  {node.label}: {reasons[node]}" for node in nodes if node in reasons]
+        if self.ending and self.ending.sidecar:
+            lines += ["sidecar: in PyTorch", *(f"  {line}" for line in self.ending.reasons)]
         return "\n".join(lines)
 
 
-def place(source: SourceModel, config: CompilerConfig, first: Sample | None = None) -> Placement:
-    """`first` fixes the input sizes that neither the model nor `config` does."""
-    model = import_model(source, _input_shapes(source, config, first))
+def place(
+    source: SourceModel, config: CompilerConfig, first: FirstSample = lambda: None
+) -> Placement:
+    """`first` is called for the input sizes that neither the model nor `config` fixes."""
+    if is_pytorch(source):
+        proto, ending = convert(source, config, first())
+        model = replace(import_model(proto), name=proto.graph.name)
+    else:
+        model, ending = import_model(source, _input_shapes(source, config, first)), None
+    if prequantized := carries_scales(model.graph):
+        model = replace(model, graph=rounding_as_clips(model.graph))
     # Users' passes see the simplified model, before it is bent to the device's operators.
     graph = run_passes(model.graph, [simplify, *config.passes, legalize])
     target = TARGETS[config.target]
     parts = partition(graph, target, config.keep_on_host)
-    return Placement(replace(model, graph=graph), target, parts)
+    placement = Placement(replace(model, graph=graph), target, parts, prequantized, ending)
+    device = [node for region in placement.regions.values() for node in region.nodes]
+    require_static(graph, device, parts.kept)
+    require_runnable(parts.graph)
+    return placement
 
 
 def _input_shapes(
-    source: SourceModel, config: CompilerConfig, first: Sample | None
+    source: SourceModel, config: CompilerConfig, first: FirstSample
 ) -> dict[str, tuple[int, ...]]:
     shapes = {name: tuple(map(int, shape)) for name, shape in config.input_shapes.items()}
     types = {
         name: declared.with_shape(shapes.get(name, declared.shape))
         for name, declared in model_inputs(source)
     }
-    example = None if all(x.is_static for x in types.values()) else first
+    example = None if all(x.is_static for x in types.values()) else first()
     if config.sample_inputs:
         arrays = (
             read_file(x) if isinstance(x, str | os.PathLike) else x for x in config.sample_inputs

@@ -65,7 +65,7 @@ def _decode(members: archive.Members, file: str, trust: bool) -> Pipeline:
     if schema.MANIFEST in members:
         return reader.decode(members, file, trust=trust)
     if archive.MANIFEST in members:
-        return CompiledModel(axm.decode(members), file=file)
+        return CompiledModel(axm.decode(members, trust=trust), file=file)
     if any(name.endswith("archive_format") for name in members):
         raise FormatError(
             "it is a PyTorch program; run it with op.pt2_model, or compile it with compiler.build"

@@ -6,13 +6,19 @@ Each operator is a class, which fusion rules match, and has a snake_case name, w
 from axfuse.ir.operator import Operator
 from axfuse.ir.plumbing import Constant, Function, Identity, ItemGetter, Pack, Unpack
 from axfuse.ir.vision.boxes import Nms, ToImageSpace
-from axfuse.ir.vision.classes import CocoClasses
+from axfuse.ir.vision.classes import CocoClasses, ImagenetClasses
 from axfuse.ir.vision.color import ColorConvert
 from axfuse.ir.vision.decoding import DecodeDetections, DecodePose, DecodeSegmentation
 from axfuse.ir.vision.geometry import frame_context
 from axfuse.ir.vision.ranking import Softmax, TopK
 from axfuse.ir.vision.resizing import CenterCrop, Letterbox, Resize
-from axfuse.ir.vision.results import AxDetection, BBox, DetectedObject
+from axfuse.ir.vision.results import (
+    AxClassification,
+    AxDetection,
+    BBox,
+    Classification,
+    DetectedObject,
+)
 from axfuse.ir.vision.scaling import LinearScaling, Normalize, ToDtype, ToImageTensor, ToTensor
 from axfuse.runtime.formats.manifest import IncompatibleAxeError
 from axfuse.runtime.loading import load
@@ -50,12 +56,15 @@ softmax = Softmax
 top_k = TopK
 to_image_space = ToImageSpace
 
+ax_classification = AxClassification
 ax_detection = AxDetection
 
 __all__ = [
+    "AxClassification",
     "AxDetection",
     "BBox",
     "CenterCrop",
+    "Classification",
     "CocoClasses",
     "ColorConvert",
     "Constant",
@@ -66,6 +75,7 @@ __all__ = [
     "ForEach",
     "Function",
     "Identity",
+    "ImagenetClasses",
     "IncompatibleAxeError",
     "ItemGetter",
     "Letterbox",
@@ -84,6 +94,7 @@ __all__ = [
     "ToTensor",
     "TopK",
     "Unpack",
+    "ax_classification",
     "ax_detection",
     "center_crop",
     "color_convert",

@@ -23,7 +23,7 @@ _SIGNATURES = {
     (b"\x93numpy",): "a NumPy array; give the model's file instead",
 }
 _MEMBERS = {
-    "archive_format": "a PyTorch .pt2 program; export the model with torch.onnx.export",
+    "archive_format": "a PyTorch .pt2 program; open it with op.pt2_model",
     "data.pkl": _CHECKPOINT,
     ".toml": "a compiled model or a pipeline package; open it with op.load",
 }

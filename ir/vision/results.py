@@ -5,9 +5,12 @@ from enum import Enum
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
+
 from axfuse.ir.operator import Operator
-from axfuse.ir.types import Array
+from axfuse.ir.types import Array, TensorType
 from axfuse.ir.vision.boxes import as_rows
+from axfuse.ir.vision.ranking import as_scores
 
 
 class BBox(NamedTuple):
@@ -53,6 +56,14 @@ class DetectedObject:
     bbox: BBox
 
 
+@dataclass(slots=True)
+class Classification:
+    class_id: Any
+    score: float
+    index: int = 0
+    """Its place in the list that it came in."""
+
+
 def _class_type(value: Any) -> Any:
     if value is not int and not (isinstance(value, type) and issubclass(value, Enum)):
         raise ValueError("must be int or an enum class")
@@ -88,3 +99,20 @@ class AxDetection(Operator, Labelling):
             DetectedObject(index, self.label(number), score, BBox(x0, y0, x1, y1))
             for index, (x0, y0, x1, y1, score, number) in enumerate(values)
         ]
+
+
+class AxClassification(Operator, Labelling):
+    """Takes `top_k`'s scores and classes, or one score for each class. It keeps their order."""
+
+    class_id_type: Annotated[Any, _class_type] = int
+
+    def __call__(self, scores: Array, classes: Array | None = None) -> list[Classification]:
+        scores = as_scores(self, scores)
+        numbers = np.arange(len(scores)) if classes is None else np.ravel(classes)
+        if numbers.shape != scores.shape or numbers.dtype.kind not in "iu":
+            raise ValueError(
+                f"ax_classification takes {len(scores)} scores and as many class numbers, as top_k "
+                f"gives them, not {TensorType.of(numbers)}"
+            )
+        pairs = enumerate(zip(numbers.tolist(), scores.tolist(), strict=True))
+        return [Classification(self.label(number), score, i) for i, (number, score) in pairs]

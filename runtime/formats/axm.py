@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import warnings
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -23,16 +24,18 @@ from axfuse.runtime.formats import archive, host, limits, program
 from axfuse.runtime.formats.archive import MANIFEST, Members
 from axfuse.runtime.formats.manifest import check_version, checked_member, checksums, parse
 from axfuse.runtime.formats.table import Table, blaming
+from axfuse.runtime.models.pt2 import Pt2Engine, Sidecar
 
 FORMAT = "axfuse-model"
 VERSION = "1.0"
-_OWN_MEMBER = re.compile(r"manifest\.toml|step\d+\.(onnx|json|bin)")
+SIDECAR = "a .pt2 sidecar, and opening one can run code"
+_OWN_MEMBER = re.compile(r"manifest\.toml|step\d+\.(onnx|json|bin|pt2)")
 _INPUT_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|object")
 _KEYS = (
     *("format", "schema_version", "name", "output_names", "results", "inputs", "steps"),
     *("compilation", "metadata", "sha256"),
 )
-_MEMBER_KEYS = {"host": ("graph",), "device": ("program", "weights")}
+_MEMBER_KEYS = {"host": ("graph",), "device": ("program", "weights"), "pt2": ("program",)}
 _VENDOR_MEMBER = re.compile(r"(.*/)?((model|model_info|compile_config)\.json|kernel_function\.elf)")
 
 _alive: "weakref.WeakValueDictionary[frozenset[tuple[str, str]], Model]"
@@ -42,11 +45,19 @@ _alive_lock = threading.Lock()
 
 def write(model: Model, path: str | os.PathLike[str], *, directory: bool = False) -> None:
     path, members = Path(path), encode(model)
+    if has_sidecar(model):
+        warnings.warn(
+            f"whoever loads {path.name} must pass trust=True: it holds {SIDECAR}", stacklevel=4
+        )
     if not directory:
         return archive.write_file(path, archive.pack(members))
     if path.is_dir() and not all(_OWN_MEMBER.fullmatch(entry.name) for entry in path.iterdir()):
         raise FileExistsError(f"{path} holds more than a compiled model; choose another folder")
     archive.write_folder(path, members)
+
+
+def has_sidecar(model: Model) -> bool:
+    return any(isinstance(node.operator, Sidecar) for node in model.graph.nodes)
 
 
 def encode(model: Model) -> Members:
@@ -59,6 +70,9 @@ def encode(model: Model) -> Members:
         if isinstance(operator, HostSegment):
             files = {"graph": (f"{stem}.onnx", to_onnx(operator.graph).SerializeToString())}
             kind, inputs, outputs = "host", node.inputs, node.outputs
+        elif isinstance(operator, Sidecar):
+            files = {"program": (f"{stem}.pt2", operator.engine.content)}
+            kind, inputs, outputs = "pt2", node.inputs, node.outputs
         elif isinstance(operator, DeviceSegment):
             text, weights = program.encode(operator)
             files = {"program": (f"{stem}.json", text), "weights": (f"{stem}.bin", weights)}
@@ -86,7 +100,7 @@ def encode(model: Model) -> Members:
     }
     members = {MANIFEST: tomli_w.dumps(manifest).encode(), **members}
     try:
-        decode(members)
+        decode(members, trust=True)
     except FormatError as error:
         raise FormatError(f"the model could not be loaded from a file: {error}") from error
     return members
@@ -101,16 +115,22 @@ def _float_ends(graph: Graph, segment: Node) -> tuple[tuple[Value, ...], tuple[V
     return inputs, outputs
 
 
-def decode(members: Members) -> Model:
+def decode(members: Members, *, trust: bool = False) -> Model:
     """Equal members give the same model, and so one copy of the weights, while it is in use."""
     manifest = parse(members, MANIFEST)
     if manifest.entries.get("format") != FORMAT:
         raise FormatError(f"its {MANIFEST} does not describe an axfuse model")
     lenient = check_version(manifest, VERSION)
+    if not trust and any(step.entries.get("kind") == "pt2" for step in manifest.tables("steps")):
+        raise untrusted(f"it holds {SIDECAR}")
     content = frozenset(checksums(members).items())
     model = _alive.get(content) or _model(manifest, members, lenient)
     with _alive_lock:
         return _alive.setdefault(content, model)
+
+
+def untrusted(reason: str) -> FormatError:
+    return FormatError(f"{reason}; if you trust its sender, pass trust=True or --trust")
 
 
 def describe_foreign(members: Members) -> str:
@@ -146,6 +166,9 @@ def _model(manifest: Table, members: Members, lenient: bool) -> Model:
             if kind == "host":
                 graph = host.decode(contents[0], names[0], [value.type for value in inputs])
                 values += builder.node(HostSegment(graph, name=name), *inputs).outputs
+            elif kind == "pt2":
+                sidecar = Sidecar(Pt2Engine.shared(contents[0]), name=name)
+                values += builder.node(sidecar, *inputs).outputs
             else:
                 segment = program.decode(contents[0], contents[1], names[0], name, lenient=lenient)
                 values += _add_device_step(builder, segment, inputs)

@@ -2,7 +2,11 @@
 
 import io
 import os
+import re
 import zipfile
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +15,9 @@ import numpy as np
 from axfuse.ir.errors import FormatError
 from axfuse.ir.signature import Signature
 from axfuse.ir.types import UNKNOWN, Array, TensorType
-from axfuse.runtime.models.base import Engine, ForeignModel
+from axfuse.runtime.models.base import Engine, ForeignModel, RunModel
+
+ON_THE_CPU = "export it again with the module and its example inputs on the CPU: model.cpu()"
 
 
 def import_torch() -> Any:
@@ -30,56 +36,89 @@ def load_program(content: bytes) -> Any:
     try:
         return torch.export.load(io.BytesIO(content))
     except Exception as error:  # PyTorch's errors share no narrower base class.
-        raise FormatError(f"PyTorch {torch.__version__} cannot read it: {error}") from error
+        raise FormatError(
+            f"PyTorch {torch.__version__} cannot read it: {error}; {_remedy(content)}"
+        ) from error
+
+
+def _remedy(content: bytes) -> str:
+    with suppress(zipfile.BadZipFile, zlib.error), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        graphs = (archive.read(name) for name in archive.namelist() if name.endswith(".json"))
+        if any(re.search(rb'"type": ?"cuda"', graph) for graph in graphs):
+            return f"it was exported on CUDA, so {ON_THE_CPU}"
+    return "if it has custom operators, first import the module that defines them"
 
 
 def is_pt2(content: bytes) -> bool:
     try:
-        names = zipfile.ZipFile(io.BytesIO(content)).namelist()
+        return has_pt2_members(zipfile.ZipFile(io.BytesIO(content)))
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         return False
-    return any(
-        name.endswith(("archive_format", "serialized_exported_program.json")) for name in names
-    )
+
+
+def has_pt2_members(archive: zipfile.ZipFile) -> bool:
+    endings = "archive_format", "serialized_exported_program.json"
+    return any(name.endswith(endings) for name in archive.namelist())
+
+
+def signature_of(program: Any) -> Signature:
+    names = tuple(x.name for x in _user_inputs(program) if not hasattr(x, "value"))
+    return Signature(names, _types(program, names))
+
+
+def arguments(program: Any, tensors: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The signature's tensors as the `args` and `kwargs` that the program's module takes."""
+    tensors = iter(tensors)
+    leaves = [x.value if hasattr(x, "value") else next(tensors) for x in _user_inputs(program)]
+    args, kwargs = program.call_spec.in_spec.unflatten(leaves)
+    return args, kwargs
+
+
+def _user_inputs(program: Any) -> list[Any]:
+    """An argument that is not a tensor was fixed on export, and is listed by its `value`."""
+    specs = program.graph_signature.input_specs
+    return [spec.arg for spec in specs if spec.kind.name == "USER_INPUT"]
+
+
+def _types(program: Any, names: Iterable[Any]) -> tuple[TensorType, ...]:
+    examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    return tuple(_type(examples.get(name)) for name in names)
+
+
+def _type(example: Any) -> TensorType:
+    torch = import_torch()
+    if not torch.is_tensor(example) or example.dtype == torch.bfloat16:  # NumPy has none.
+        return UNKNOWN
+    dtype = torch.empty(0, dtype=example.dtype).numpy().dtype
+    return TensorType(dtype, tuple(x if type(x) is int else None for x in example.shape))
 
 
 class Pt2Engine(Engine):
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
-        program = load_program(content)
-        self._torch, self._module, self._arguments = (
-            import_torch(),
-            program.module(),
-            program.call_spec.in_spec,
-        )
-        examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
-        # An argument that is not a tensor was fixed on export, and is listed by its value.
-        self._inputs = [
-            spec.arg
-            for spec in program.graph_signature.input_specs
-            if spec.kind.name == "USER_INPUT"
-        ]
-        names = tuple(x.name for x in self._inputs if not hasattr(x, "value"))
-        self.signature = Signature(names, tuple(self._type(examples[name]) for name in names))
-        self.results = tuple(
-            self._type(examples.get(x)) for x in program.graph_signature.user_outputs
-        )
+        self._program = load_program(content)
+        self._module = self._program.module()
+        self.signature = signature_of(self._program)
+        self.results = _types(self._program, self._program.graph_signature.user_outputs)
 
     def run(self, inputs: tuple[Array, ...]) -> list[Any]:
-        torch = self._torch
+        torch = import_torch()
         # Copies, since a program may write to its inputs and return its own buffers.
         tensors = (torch.from_numpy(np.array(x, order="C")) for x in inputs)
-        leaves = [x.value if hasattr(x, "value") else next(tensors) for x in self._inputs]
-        args, kwargs = self._arguments.unflatten(leaves)
+        args, kwargs = arguments(self._program, tensors)
         with torch.no_grad():
             results = torch.utils._pytree.tree_leaves(self._module(*args, **kwargs))
         return [x.detach().numpy().copy() if torch.is_tensor(x) else x for x in results]
 
-    def _type(self, example: Any) -> TensorType:
-        if not self._torch.is_tensor(example):
-            return UNKNOWN
-        dtype = self._torch.empty(0, dtype=example.dtype).numpy().dtype
-        return TensorType(dtype, tuple(x if type(x) is int else None for x in example.shape))
+
+class Sidecar(RunModel):
+    """The end of a compiled model, which ONNX cannot express."""
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        needed = self.engine.signature.types
+        if len(inputs) != len(needed) or not all(map(TensorType.agrees_with, inputs, needed)):
+            raise ValueError(f"it takes {list(map(str, needed))}, not {list(map(str, inputs))}")
+        return self.engine.results
 
 
 class Pt2Model(ForeignModel):

@@ -1,9 +1,10 @@
 """Where a compiled model's tail begins, and what it gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from axfuse.ir.device.boundary import Dequantize, DeviceSegment, TensorInfo
+from axfuse.ir.device.boundary import Dequantize, DeviceSegment, TensorInfo, Transfer
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.onnx.host import HostSegment
 from axfuse.ir.operator import Operator
@@ -35,18 +36,21 @@ class Tail:
     @cached_property
     def steps(self) -> tuple[Node, ...]:
         steps: list[Node] = []
-        for node in reversed(self.model.nodes):
+        for node in self.model.nodes:
             if isinstance(node.operator, DeviceSegment):
-                break
-            # The compiler joins whatever is connected, so no step reads another.
-            if isinstance(node.operator, HostSegment) and self._dequantized.keys() & node.inputs:
+                steps.clear()
+            elif not isinstance(node.operator, Transfer) and self._known(steps) & {*node.inputs}:
                 steps.append(node)
-        return tuple(reversed(steps))
+        return tuple(steps)
+
+    def _known(self, steps: Sequence[Node]) -> set[Value]:
+        """The device's outputs, and what these steps make."""
+        return {*self._dequantized, *(y for node in steps for y in node.outputs)}
 
     @cached_property
     def results(self) -> tuple[Value, ...]:
         """The model's outputs, except those that the host makes apart from the tail."""
-        made = {*self._dequantized, *(y for node in self.steps for y in node.outputs)}
+        made = self._known(self.steps)
         return tuple(y for y in self.model.outputs if y in made)
 
     @cached_property
@@ -59,7 +63,7 @@ class Tail:
 
     @property
     def reads_only_the_device(self) -> bool:
-        return all(x in self._dequantized for node in self.steps for x in node.inputs)
+        return self._known(self.steps).issuperset(x for node in self.steps for x in node.inputs)
 
     @property
     def is_whole_result(self) -> bool:
@@ -67,8 +71,11 @@ class Tail:
 
     @property
     def operators(self) -> list[Operator]:
-        graphs = [node.operator.parameters()["graph"] for node in self.steps]
-        return [node.operator for graph in graphs for node in graph.nodes]
+        parts = (
+            step.operator.graph.nodes if isinstance(step.operator, HostSegment) else [step]
+            for step in self.steps
+        )
+        return [node.operator for nodes in parts for node in nodes]
 
     @property
     def computes(self) -> bool:

@@ -86,10 +86,7 @@ def test_wrong_shapes_are_refused(shapes, cause):
         import_model(conv_model(1, 3, "h", "w"), shapes)
 
 
-def test_quantized_and_half_precision_models_are_refused():
+def test_quantized_models_are_refused():
     net = Net()
     with pytest.raises(CompileError, match=r"already quantized.*float model"):
-        import_model(net.model(net.DequantizeLinear(net.input(2, dtype=np.int8), 0.5)))
-    net = Net()
-    with pytest.raises(CompileError, match=r"float16.*float32"):
-        import_model(net.model(net.Relu(net.input(2, dtype=np.float16))))
+        import_model(net.model(net.MatMulInteger(*[net.input(2, 2, dtype=np.int8)] * 2)))

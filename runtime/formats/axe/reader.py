@@ -107,7 +107,7 @@ class _Reader:
         entry.only([schema.KIND, "name", "file", *_LOAD_OPTIONS], lenient=self.lenient)
         member, content = self._member(entry)
         try:
-            model = axm.decode(archive.unpack(io.BytesIO(content)))
+            model = axm.decode(archive.unpack(io.BytesIO(content)), trust=self.trust)
         except FormatError as error:
             error.add_note(f"in the member {member}")
             raise
@@ -138,7 +138,7 @@ class _Reader:
 
     def _require_trust(self, reason: str) -> None:
         if not self.trust:
-            raise FormatError(f"{reason}; if you trust its sender, pass trust=True or --trust")
+            raise axm.untrusted(reason)
 
 
 def _find_class(entry: Table) -> type[Operator]:

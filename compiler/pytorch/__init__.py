@@ -1,0 +1,1 @@
+"""Turns PyTorch models into ONNX, and a tail that ONNX cannot express into a sidecar."""

@@ -1,0 +1,193 @@
+"""From a module, a program or a .pt2 to a program for inference, with fixed shapes."""
+
+import copy
+import inspect
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from axfuse.compiler.config import CompilerConfig
+from axfuse.compiler.samples import Sample, read_file
+from axfuse.ir.errors import CompileError, FormatError
+from axfuse.ir.signature import Signature
+from axfuse.ir.types import UNKNOWN, Array, TensorType
+from axfuse.runtime.models.pt2 import ON_THE_CPU, arguments, load_program, signature_of
+
+
+def capture(source: Any, config: CompilerConfig, first: Sample | None) -> Any:
+    if config.sample_inputs:
+        given = (read_file(x) if isinstance(x, str | PathLike) else x for x in config.sample_inputs)
+        first = Sample("sample_inputs", tuple(given))
+    if isinstance(source, torch.nn.Module):
+        program = _from_module(source, config.input_shapes, first)
+    else:
+        program = _read(Path(source)) if isinstance(source, str | PathLike) else source
+    _check_for_inference(program)
+    return _with_fixed_shapes(program, config.input_shapes, first)
+
+
+def export(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = {}) -> Any:
+    try:
+        return torch.export.export(module, tuple(args), dict(kwargs), strict=False)
+    except Exception as error:  # PyTorch's errors share no narrower base class.
+        tensors = filter(torch.is_tensor, (*args, *kwargs.values()))
+        raise CompileError(
+            f"torch.export fails on inputs of shape {[tuple(x.shape) for x in tensors]}: "
+            f"{first_line(error)}; check the shapes and dtypes, and that no Python control flow "
+            "depends on a tensor's values"
+        ) from error
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def _read(path: Path) -> Any:
+    try:
+        return load_program(path.read_bytes())
+    except FormatError as error:
+        raise CompileError(f"cannot load {path}: {error}") from error
+
+
+def _from_module(module: Any, shapes: Mapping[str, Sequence[int]], sample: Sample | None) -> Any:
+    # Tensors that hooks derive from the weights refuse a deep copy.
+    held = (x for part in module.modules() for x in vars(part).values() if torch.is_tensor(x))
+    module = copy.deepcopy(module, {id(x): x.detach().clone() for x in held}).cpu()
+    with suppress(NotImplementedError):  # The module of an exported program has no modes.
+        module.eval()
+    *likelier, last = _readings(module, _examples(module, shapes, sample), shapes)
+    for inputs in likelier:
+        with suppress(CompileError):
+            return _call(module, inputs)
+    return _call(module, last)
+
+
+def _examples(
+    module: Any, shapes: Mapping[str, Sequence[int]], sample: Sample | None
+) -> dict[str, Array]:
+    """An array for each argument of `forward` that is given, in its order."""
+    parameters = inspect.signature(module.forward).parameters.values()
+    named = [x for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+    names, arrays = [x.name for x in named], {}
+    if sample is not None:
+        data = sample.data
+        count = len(data) if isinstance(data, tuple | list) else 1
+        spare = (f"args_{i}" for i in range(count))
+        given = list(data) if isinstance(data, Mapping) else [*names, *spare][:count]
+        arrays = dict(
+            zip(given, sample.bind(Signature(given, [UNKNOWN] * len(given))), strict=True)
+        )
+    _check_names(shapes, [*names, *(name for name in arrays if name not in names)])
+    for name, shape in shapes.items():
+        arrays[name] = np.zeros(shape, arrays[name].dtype if name in arrays else np.float32)
+    missing = [x.name for x in named if x.default is x.empty and x.name not in arrays]
+    if missing or not arrays:
+        raise CompileError(
+            f"a module needs an example of its input {(missing or names or ['args_0'])[0]!r}; "
+            "set input_shapes or sample_inputs, or give the result of torch.export.export"
+        )
+    return {name: arrays[name] for name in (*names, *arrays) if name in arrays}
+
+
+def _readings(
+    module: Any, arrays: dict[str, Array], exact: Mapping[str, Any]
+) -> list[dict[str, Array]]:
+    """A sample may lack its batch axis, and a 2-D convolution would run without it."""
+    convolves = any(isinstance(part, torch.nn.Conv2d) for part in module.modules())
+    free = {name: x for name, x in arrays.items() if name not in exact}
+    if not free:
+        return [arrays]
+    batched = arrays | {name: x[None] for name, x in free.items()}
+    images = arrays | {name: x[None] for name, x in free.items() if x.ndim == 3}
+    if convolves and any(x.ndim == 3 for x in free.values()):
+        return [images, batched, arrays]
+    return [arrays, batched, arrays]  # The last one's error is the one to show.
+
+
+def _call(module: Any, arrays: Mapping[str, Array]) -> Any:
+    """By position as far as the arguments allow, and then by name."""
+    parameters = inspect.signature(module.forward).parameters.values()
+    kwargs, args = {name: torch.from_numpy(x) for name, x in arrays.items()}, []
+    for parameter in parameters:
+        if parameter.kind == parameter.VAR_POSITIONAL:
+            args += [kwargs.pop(name) for name in list(kwargs) if name.startswith("args_")]
+        if parameter.name not in kwargs or parameter.kind == parameter.KEYWORD_ONLY:
+            break
+        args.append(kwargs.pop(parameter.name))
+    return export(module, args, kwargs)
+
+
+def _check_for_inference(program: Any) -> None:
+    for node in program.graph.nodes:
+        device = getattr(node.meta.get("val"), "device", None)
+        if device is not None and device.type != "cpu":
+            raise CompileError(f"{node.name!r} is on {device.type.upper()}; {ON_THE_CPU}")
+        if _trains(node):
+            raise CompileError(
+                f"the model was exported in training mode, as {node.name!r} shows; "
+                "call model.eval() and export it again"
+            )
+
+
+def _trains(node: Any) -> bool:
+    """Whether it drops elements at random, or learns the statistics of its batches."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    names = (argument.name for argument in node.target._schema.arguments)
+    given = dict(zip(names, node.args, strict=False)) | node.kwargs
+    is_on = any(given.get(flag) is True for flag in ("train", "training", "use_input_stats"))
+    differs = any(given.get(key) for key in ("running_mean", "p", "dropout", "noise"))
+    return (is_on and differs) or bool(given.get("dropout_p"))
+
+
+def _with_fixed_shapes(
+    program: Any, shapes: Mapping[str, Sequence[int]], sample: Sample | None
+) -> Any:
+    declared = signature_of(program)
+    _check_names(shapes, declared.names)
+    types = [
+        _chosen(name, x, shapes) for name, x in zip(declared.names, declared.types, strict=True)
+    ]
+    if all(x.is_static for x in declared.types):
+        return program
+    if sample is not None and not all(x.is_static for x in types):
+        types = list(map(TensorType.of, sample.bind(Signature(declared.names, types))))
+    zeros = map(torch.from_numpy, map(_zeros, declared.names, types))
+    return export(program.module(), *arguments(program, zeros))
+
+
+def _check_names(shapes: Mapping[str, Any], names: Sequence[str]) -> None:
+    for name in shapes:
+        if name not in names:
+            known = ", ".join(map(repr, names))
+            raise CompileError(f"input_shapes names {name!r}, but the model's inputs are {known}")
+
+
+def _chosen(name: str, declared: TensorType, shapes: Mapping[str, Sequence[int]]) -> TensorType:
+    if declared.dtype is None or declared.dtype.kind == "c":
+        raise CompileError(
+            f"input {name!r} is not a real tensor of a dtype that NumPy has; export the model "
+            "with float32 inputs, two of them for a complex one"
+        )
+    chosen = declared.with_shape(tuple(map(int, shapes[name]))) if name in shapes else declared
+    if not chosen.agrees_with(declared):
+        raise CompileError(
+            f"input {name!r} is {declared} and cannot take the shape {chosen.shape}; "
+            "keep the fixed sizes, or export the model at that size"
+        )
+    return chosen
+
+
+def _zeros(name: str, type: TensorType) -> Array:
+    """An input that is dynamic in its batch axis alone gets a batch of 1."""
+    if type.shape is None or None in type.shape[1:]:
+        raise CompileError(
+            f"input {name!r} has no fixed shape: it is {type}; "
+            f"set input_shapes={{{name!r}: (...)}} to the shape that it will be run with"
+        )
+    return np.zeros([1 if size is None else size for size in type.shape], type.dtype)

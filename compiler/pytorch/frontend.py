@@ -1,0 +1,84 @@
+"""What the rest of the compiler sees of PyTorch. Importing this module does not import torch."""
+
+import logging
+import sys
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+from axfuse.compiler.config import CompilerConfig
+from axfuse.compiler.samples import Sample
+from axfuse.ir.errors import CompileError
+from axfuse.ir.graph import Builder
+from axfuse.ir.model import Model
+from axfuse.runtime.models.pt2 import Sidecar, has_pt2_members
+
+
+@dataclass(frozen=True, eq=False)
+class Ending:
+    """Makes the source's outputs from those of its ONNX part."""
+
+    output_names: tuple[str, ...]
+    results: tuple[int, ...]
+    """Each output's number: the ONNX part's outputs count first, and then the sidecar's."""
+    sidecar: Sidecar | None = None
+    reads: tuple[int, ...] = ()
+    reasons: tuple[str, ...] = ()
+    """A line for each operator that needs the sidecar."""
+
+    def after(self, model: Model) -> Model:
+        builder, values = Builder(), model.graph.outputs
+        if self.sidecar:
+            values += builder.node(self.sidecar, *(values[i] for i in self.reads)).outputs
+        graph = replace(
+            model.graph,
+            nodes=(*model.graph.nodes, *builder.nodes),
+            outputs=tuple(values[i] for i in self.results),
+        )
+        return replace(model, graph=graph, output_names=self.output_names)
+
+
+def is_pytorch(source: Any) -> bool:
+    """A file is told by its content."""
+    if isinstance(source, str | PathLike):
+        try:
+            with zipfile.ZipFile(source) as archive:
+                return has_pt2_members(archive)
+        except (zipfile.BadZipFile, OSError):
+            return False
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
+
+
+def convert(source: Any, config: CompilerConfig, first: Sample | None) -> tuple[ModelProto, Ending]:
+    """The ONNX part has fixed shapes, and its graph has the model's name."""
+    for package in ("torch", "onnxscript"):
+        if find_spec(package) is None:
+            raise CompileError(f"PyTorch models need {package}; run pip install 'axfuse[torch]'")
+    with _quietly():
+        from axfuse.compiler.pytorch.capturing import capture
+        from axfuse.compiler.pytorch.splitting import split
+
+        proto, ending = split(capture(source, config, first))
+    proto.graph.name = Path(source).stem if isinstance(source, str | PathLike) else "model"
+    return proto, ending
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter logs and warns about its own affairs, such as a missing torchvision."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
