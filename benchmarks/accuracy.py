@@ -3,17 +3,20 @@
 import argparse
 import contextlib
 import io
+import re
+import runpy
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from common import DATA, DETECTORS, Detector, validation_photos
+from common import DATA, DETECTORS, Detector, build, validation_photos
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from axfuse import compiler
 from axfuse.ir.types import Array
-from axfuse.ir.vision.image import Image, read_image
+from axfuse.ir.vision.image import Image, find_images, read_image
 from axfuse.runtime import op
 
 THRESHOLD, IOU, TRUTH_FROM = 0.001, 0.65, 0.25
@@ -60,11 +63,10 @@ def same(a: Array, b: Array) -> bool:
     return a.shape == b.shape and bool((np.abs(a - b) <= (*[1e-3] * 4, 1e-6, 0)).all())
 
 
-def report(detector: Detector) -> None:
+def report_detector(detector: Detector, folder: str, effort: str) -> None:
     photos = validation_photos()
     images = list(map(read_image, photos))
-    with tempfile.TemporaryDirectory() as folder:
-        unfused = detector.rows(detector.build(folder), THRESHOLD, IOU)
+    unfused = detector.rows(detector.build(folder, effort), THRESHOLD, IOU)
     source, fused = (
         detector.rows(op.onnx_model(detector.source), THRESHOLD, IOU),
         unfused.optimized(),
@@ -80,12 +82,64 @@ def report(detector: Detector) -> None:
         f"{detector.name}: float mAP {mean_average_precision(truth, floats):.1f}, "
         f"int8 mAP {mean_average_precision(truth, ints):.1f}, "
         f"agreement {mean_average_precision(confident, ints):.1f}, "
+        f"{device_share(detector.source)}, "
         f"fused equals unfused on {unchanged} of {len(images)} photos"
     )
 
 
+def report_classifier(source: Path, folder: str, effort: str) -> None:
+    """An ImageNet classifier. Each photo's name starts with its class."""
+    prepare = op.seq(
+        op.color_convert("RGB"),
+        op.resize(size=256),
+        op.center_crop(224),
+        op.to_tensor(),
+        op.normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    )
+    output, photos = Path(folder, f"{source.stem}.axm"), DATA / "images/imagenet"
+    compiled = build(source, output, photos / "calibration", prepare, effort)
+    files = find_images(photos / "val")
+    truth = np.array([int(re.split(r"\D", file.name)[0]) for file in files])
+    floats, ints = (
+        np.array([np.argmax(pipeline(read_image(file))) for file in files])
+        for pipeline in (op.seq(prepare, model) for model in (op.onnx_model(source), compiled))
+    )
+    print(
+        f"{source.stem}: float top-1 {100 * np.mean(floats == truth):.1f}, "
+        f"int8 top-1 {100 * np.mean(ints == truth):.1f}, "
+        f"agreement {100 * np.mean(floats == ints):.1f}, {device_share(source)}"
+    )
+
+
+def device_share(source: Path) -> str:
+    return f"{compiler.check(source).device_mac_share:.1%} of MACs on the device"
+
+
+def exported_resnet18(folder: str) -> Path:
+    import torch
+
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/resnet18.py"))
+    path, blank = Path(folder, "resnet18.onnx"), torch.zeros(1, 3, 224, 224)
+    torch.onnx.export(example["pretrained_resnet18"](), (blank,), path, verbose=False)
+    return path
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(DETECTORS), help="default: all")
-    for name in parser.parse_args().models:
-        report(DETECTORS[name])
+    parser.add_argument(
+        "models",
+        nargs="*",
+        default=[*DETECTORS, "resnet18"],
+        help="names, or ImageNet classifiers' .onnx files; resnet18 needs PyTorch; default: all",
+    )
+    parser.add_argument("--effort", default="default")
+    parser.add_argument("--keep", metavar="FOLDER", help="where to leave the compiled models")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = arguments.keep or scratch
+        for name in arguments.models:
+            if name in DETECTORS:
+                report_detector(DETECTORS[name], folder, arguments.effort)
+            else:
+                source = exported_resnet18(scratch) if name == "resnet18" else Path(name)
+                report_classifier(source, folder, arguments.effort)

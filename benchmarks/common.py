@@ -21,6 +21,13 @@ from axfuse.runtime.jit.isa import select_isa
 DATA = Path(os.environ.get("AXFUSE_TEST_DATA", Path(__file__).parents[2] / "shared"))
 if not (DATA / "models").is_dir():
     sys.exit("set AXFUSE_TEST_DATA to a folder laid out as docs/benchmarks.md describes")
+CALIBRATION = DATA / "images/coco/calibration"
+
+
+def build(source: Path, output: Path, photos: Path, prepare: op.Seq, effort: str) -> op.Operator:
+    config = compiler.CompilerConfig(effort=effort)
+    compiler.build(source, output, calibration=photos, preprocess=prepare, config=config)
+    return op.load(output)
 
 
 @dataclass(frozen=True)
@@ -38,10 +45,9 @@ class Detector:
     def prepare(self) -> op.Seq:
         return preprocessing(self.preset, self.size, self.size)
 
-    def build(self, folder: str) -> op.Operator:
-        photos, output = DATA / "images/coco/calibration", Path(folder, f"{self.name}.axm")
-        compiler.build(self.source, output, calibration=photos, preprocess=self.prepare)
-        return op.load(output)
+    def build(self, folder: str, effort: str = "default") -> op.Operator:
+        output = Path(folder, f"{self.name}.axm")
+        return build(self.source, output, CALIBRATION, self.prepare, effort)
 
     def rows(self, model: op.Operator, threshold: float = 0.25, iou: float = 0.45) -> op.Seq:
         decode = op.decode_detections(self.algo, 80, threshold)
@@ -53,7 +59,8 @@ class Detector:
 
 YOLOV8N = Detector("yolov8n", 640, Preset.ultralytics, "yolov8")
 YOLOX_NANO = Detector("yolox_nano", 416, Preset.yolox, "yolox_raw")
-DETECTORS = {x.name: x for x in (YOLOV8N, YOLOX_NANO)}
+YOLO11N = Detector("yolo11n", 320, Preset.ultralytics, "yolov8")
+DETECTORS = {x.name: x for x in (YOLOV8N, YOLOX_NANO, YOLO11N)}
 
 
 def validation_photos() -> list[Path]:

@@ -6,14 +6,17 @@ import warnings
 import zipfile
 from contextlib import closing
 from dataclasses import field, replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
 from axfuse.compiler.config import CompilerConfig, amended, checked
 from axfuse.compiler.importer import SourceModel
 from axfuse.compiler.placement import Placement, place
-from axfuse.compiler.quantizer import quantize_model
+from axfuse.compiler.quantizer import adopt_scales, quantize_model
+from axfuse.compiler.report import Report
 from axfuse.compiler.samples import Calibration, Preprocess, read_samples
+from axfuse.compiler.selection import EFFORTS, Selection
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.model import Model
 from axfuse.runtime.formats import axm
@@ -25,6 +28,7 @@ class QuantizedModel(CompiledModel):
     """Callable like the source model, on the emulator. `compile` writes it to a file."""
 
     config: CompilerConfig = field(default_factory=CompilerConfig, repr=False, kw_only=True)
+    report: Report = field(default_factory=Report, repr=False, kw_only=True)
 
 
 def build(
@@ -40,7 +44,7 @@ def build(
     if isinstance(model, str | os.PathLike) and Path(model).resolve() == path.resolve():
         raise CompileError(f"{path} is the source model; choose another name for the output")
     _check_writable(path, config)
-    return _write(_quantize(model, calibration, preprocess, config), path, config)
+    return _write(_quantize(model, calibration, preprocess, config).model, path, config)
 
 
 def quantize(
@@ -50,10 +54,7 @@ def quantize(
     transform_fn: Preprocess | None = None,
 ) -> QuantizedModel:
     """The first half of `build`."""
-    config = checked(config)
-    return QuantizedModel(
-        _quantize(model, calibration_dataset, transform_fn, config), config=config
-    )
+    return _quantize(model, calibration_dataset, transform_fn, checked(config))
 
 
 def compile(
@@ -83,15 +84,24 @@ def _quantize(
     data: Calibration | None,
     preprocess: Preprocess | None,
     config: CompilerConfig,
-) -> Model:
+) -> QuantizedModel:
     with closing(read_samples(data, preprocess)) as samples:
-        first = next(samples)
+        first = cache(lambda: None if data is None else next(samples))
         placement = place(source, config, first)
-        if not placement.segments:
-            warnings.warn(
-                "nothing in this model runs on the device; compiler.check says why", stacklevel=3
-            )
-        return _stamped(quantize_model(placement, chain([first], samples)), config)
+        if (sample := first()) is None:
+            model, report = adopt_scales(placement), Report()
+        else:
+            selection = Selection(EFFORTS[config.effort])
+            model, report = quantize_model(placement, chain([sample], samples), selection)
+    if placement.ending:
+        model = placement.ending.after(model)
+    if not placement.segments:
+        warnings.warn(
+            "nothing in this model runs on the device; compiler.check says why", stacklevel=3
+        )
+    if report.warning:
+        warnings.warn(report.warning, stacklevel=3)
+    return QuantizedModel(_stamped(model, config), config=config, report=report)
 
 
 def _stamped(model: Model, config: CompilerConfig) -> Model:

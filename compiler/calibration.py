@@ -6,12 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from axfuse.compiler.probing import Probe
 from axfuse.compiler.quantization.statistics import PIXEL_STEPS, Statistics
+from axfuse.compiler.quantization.survey import Survey
 from axfuse.compiler.samples import Sample, in_batches
+from axfuse.compiler.selection import Selection
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Value
-from axfuse.ir.onnx.session import open_session
-from axfuse.ir.onnx.writer import to_onnx
 from axfuse.ir.signature import Signature
 from axfuse.ir.threads import thread_count
 from axfuse.ir.types import Array
@@ -24,6 +25,7 @@ _Seen: TypeAlias = dict[Value, Statistics]
 
 @dataclass(eq=False)
 class Calibrated:
+    selection: Selection
     statistics: _Seen = field(default_factory=dict)
     input_ranges: dict[str, list[float]] = field(default_factory=dict)
     """The lowest and highest element of each numeric input of the model."""
@@ -35,45 +37,46 @@ class Calibrated:
                 ends = [float(x.min()), float(x.max()), *self.input_ranges.get(name, ())]
                 self.input_ranges[name] = [min(ends), max(ends)]
         self.statistics = {x: self.statistics[x] + seen[x] for x in self.statistics} or seen
+        self.selection.offer(list(inputs.values()))
         self.samples += 1
 
 
 def calibrate(
-    graph: Graph, entering: Iterable[Value], inner: Iterable[Value], samples: Iterable[Sample]
+    graph: Graph,
+    entering: Iterable[Value],
+    inner: Iterable[Value],
+    samples: Iterable[Sample],
+    selection: Selection,
 ) -> Calibrated:
     """Watch the tensors that enter the device, which may be images, and those inside it."""
     watched = dict.fromkeys(inner, ()) | dict.fromkeys(entering, PIXEL_STEPS)
     observer = _Observer(graph, watched)
     size = sum(4 * value.type.size for value in watched) + 1
     workers = max(1, min(thread_count(), _BYTES_IN_FLIGHT // size))
-    calibrated = Calibrated()
+    calibrated = Calibrated(selection)
     for inputs, seen in _in_order(observer, in_batches(samples, observer.signature), workers):
         calibrated.add(inputs, seen)
     return calibrated
 
 
-class _Observer:
-    """Runs one sample on one thread, since onnxruntime's sums depend on how it splits them."""
+def conduct(survey: Survey, graph: Graph, selection: Selection) -> None:
+    probe = Probe(graph, survey.watched)
+    for inputs in selection.samples:
+        survey.add(probe(inputs))
 
+
+class _Observer:
     def __init__(self, graph: Graph, watched: Mapping[Value, tuple[float, ...]]) -> None:
         self.graph = graph
         self.signature = Signature([x.name for x in graph.inputs], [x.type for x in graph.inputs])
-        # In execution order, so that an error names the first tensor to go wrong.
-        self.watched = {value: watched[value] for value in graph.readers if value in watched}
-        model = to_onnx(graph.between(graph.inputs, self.watched))
-        self.session = open_session(model, optimize=True, threads=1) if watched else None
-        self.names = [value.name for value in model.graph.input]
+        self.watched, self.probe = watched, Probe(graph, watched)
 
     def __call__(self, label: str, inputs: list[Array]) -> _Seen:
-        if self.session is None:
-            return {}
         try:
-            tensors = self.session.run(None, dict(zip(self.names, inputs, strict=True)))
+            tensors = self.probe(inputs)
         except Exception as error:  # onnxruntime's errors share no narrower base class.
             raise CompileError(f"the float model fails on {label}: {error}") from error
-        seen = dict(
-            zip(self.watched, map(Statistics.of, tensors, self.watched.values()), strict=True)
-        )
+        seen = {value: Statistics.of(x, self.watched[value]) for value, x in tensors.items()}
         for value, statistics in seen.items():
             if not statistics.is_finite:
                 source = self.graph.producers.get(value)

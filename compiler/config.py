@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from axfuse.compiler.selection import EFFORTS
 from axfuse.ir.errors import CompileError
 from axfuse.ir.types import Array
 from axfuse.passes.manager import Pass
@@ -48,11 +49,11 @@ class CompilerConfig:
                 "a mapping from input names to shapes of positive sizes",
             ),
             "sample_inputs": (
-                lambda x: _is_list(x, lambda s: isinstance(s, str | os.PathLike | np.ndarray)),
+                lambda x: _is_list(x, lambda s: isinstance(s, str | os.PathLike) or _is_array(s)),
                 "a list of .npy paths or arrays",
             ),
             "keep_on_host": (lambda x: _is_list(x, _is_text), "a list of node names or globs"),
-            "effort": (lambda x: x == "default", "'default'"),
+            "effort": (lambda x: _is_text(x) and x in EFFORTS, " or ".join(map(repr, EFFORTS))),
             "passes": (lambda x: _is_list(x, callable), "a list of rules or Graph functions"),
             "model_metadata": (lambda x: _is_mapping(x, _is_text), "a mapping from text to text"),
             "output_axm_format": (lambda x: isinstance(x, bool), "True or False"),
@@ -98,6 +99,11 @@ def _same(a: Any, b: Any) -> bool:
 
 def _is_text(x: object) -> bool:
     return isinstance(x, str)
+
+
+def _is_array(x: object) -> bool:
+    """NumPy's or PyTorch's."""
+    return hasattr(x, "__array__")
 
 
 def _is_size(x: object) -> bool:

@@ -3,22 +3,31 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from axfuse.compiler.calibration import calibrate
+from axfuse.compiler.assessment import Lowered, assess
+from axfuse.compiler.calibration import calibrate, conduct
 from axfuse.compiler.placement import Placement
+from axfuse.compiler.quantization import carried
 from axfuse.compiler.quantization.layout import input_info, output_info
 from axfuse.compiler.quantization.logits import find_logits
 from axfuse.compiler.quantization.lowering import lower
 from axfuse.compiler.quantization.scales import choose_scales
-from axfuse.compiler.quantization.stages import find_stages
+from axfuse.compiler.quantization.stages import Stage, find_stages
+from axfuse.compiler.quantization.statistics import Statistics
+from axfuse.compiler.quantization.survey import Survey
+from axfuse.compiler.report import Report
 from axfuse.compiler.samples import Sample
+from axfuse.compiler.selection import Selection
 from axfuse.ir.device.boundary import Depad, Dequantize, DeviceSegment, Pad, Quantize
+from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.model import Model
 from axfuse.ir.types import Quantization
 from axfuse.ir.verifier import verify
 
 
-def quantize_model(placement: Placement, samples: Iterable[Sample]) -> Model:
+def quantize_model(
+    placement: Placement, samples: Iterable[Sample], selection: Selection
+) -> tuple[Model, Report]:
     source, regions = placement.model, placement.regions
     stages = {node: find_stages(region) for node, region in regions.items()}
     every_stage = [stage for found in stages.values() for stage in found]
@@ -27,18 +36,61 @@ def quantize_model(placement: Placement, samples: Iterable[Sample]) -> Model:
         entering=(x for region in regions.values() for x in region.inputs),
         inner=(x for stage in every_stage for x in (*stage.tail.inputs, stage.output)),
         samples=samples,
+        selection=selection,
     )
+    survey = Survey.of(every_stage, calibrated.statistics, selection.effort.block_size)
+    conduct(survey, source.graph, selection)
     logits = find_logits(source.graph)
-    names = _buffer_names(source, regions.values())
+    stated = carried.stated_bounds(source.graph) if placement.prequantized else {}
+    scales = {
+        node: choose_scales(region, stages[node], calibrated.statistics, logits, survey)
+        | carried.carried_scales(region, stages[node], stated)
+        for node, region in regions.items()
+    }
+    graph, lowered = _assemble(
+        placement, stages, scales, calibrated.statistics, None if placement.prequantized else survey
+    )
+    facts = {"input_ranges": calibrated.input_ranges, "calibration_samples": calibrated.samples}
+    model = replace(source, graph=graph, compilation=facts)
+    return model, assess(source, model, lowered, selection.samples)
 
+
+def adopt_scales(placement: Placement) -> Model:
+    """Quantizes a QDQ model with no data."""
+    if not placement.prequantized:
+        raise CompileError(
+            "calibration needs a folder or an iterable of samples; "
+            "None works only for a model that carries QDQ scales"
+        )
+    bounds = carried.derived_bounds(placement.model.graph)
+    stages, scales = {}, {}
+    for node, region in placement.regions.items():
+        stages[node] = find_stages(region)
+        scales[node] = carried.carried_scales(region, stages[node], bounds)
+        carried.require_scales(region, stages[node], scales[node])
+    graph, _ = _assemble(placement, stages, scales, {}, None)
+    return replace(placement.model, graph=graph, compilation={"calibration_samples": 0})
+
+
+def _assemble(
+    placement: Placement,
+    stages: Mapping[Node, Sequence[Stage]],
+    chosen: Mapping[Node, dict[Value, Quantization]],
+    statistics: Mapping[Value, Statistics],
+    survey: Survey | None,
+) -> tuple[Graph, list[Lowered]]:
+    regions = placement.regions
+    names = _buffer_names(placement.model, regions.values())
     builder = Builder()
+    lowered = []
     returned: dict[Value, Quantization] = {}
     for node in placement.partition.graph.nodes:
         if region := regions.get(node):
-            scales = choose_scales(region, stages[node], calibrated.statistics, logits)
             # What comes straight from an earlier segment keeps its codes, and isn't rounded twice.
-            scales.update((x, returned[x]) for x in region.inputs if x in returned)
-            program, scales = lower(region, stages[node], scales, calibrated.statistics)
+            scales = chosen[node] | {x: returned[x] for x in region.inputs if x in returned}
+            program, codes = lower(region, stages[node], scales, statistics, survey)
+            lowered.append(Lowered(region, stages[node], program, codes))
+            scales = {value: x.quantization for value, x in codes.items()}
             returned.update((x, scales[x]) for x in region.outputs)
             inputs = _describe(region.inputs, program.inputs, names, scales)
             outputs = _describe(region.outputs, program.outputs, names, scales)
@@ -53,8 +105,7 @@ def quantize_model(placement: Placement, samples: Iterable[Sample]) -> Model:
 
     graph = replace(placement.partition.graph, nodes=tuple(builder.nodes))
     verify(graph)
-    facts = {"input_ranges": calibrated.input_ranges, "calibration_samples": calibrated.samples}
-    return replace(source, graph=graph, compilation=facts)
+    return graph, lowered
 
 
 def _describe(

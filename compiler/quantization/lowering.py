@@ -11,9 +11,10 @@ from axfuse.compiler.quantization.activations import express
 from axfuse.compiler.quantization.scales import Range
 from axfuse.compiler.quantization.stages import Stage
 from axfuse.compiler.quantization.statistics import Statistics
+from axfuse.compiler.quantization.survey import Survey
 from axfuse.compiler.quantization.terms import Steps, Term
 from axfuse.compiler.quantization.transposed import as_blockwise
-from axfuse.compiler.quantization.weights import quantize_weights
+from axfuse.compiler.quantization.weights import Weights, kept_weights, quantize_weights
 from axfuse.ir.device import layers
 from axfuse.ir.device.formula import Formula
 from axfuse.ir.errors import CompileError
@@ -44,9 +45,13 @@ def lower(
     stages: Sequence[Stage],
     scales: Mapping[Value, Quantization],
     statistics: Mapping[Value, Statistics],
-) -> tuple[Graph, dict[Value, Quantization]]:
-    """The device program, and the quantization of each of the region's inputs and stages."""
-    lowering = _Lowering(scales, statistics)
+    survey: Survey | None,
+) -> tuple[Graph, dict[Value, Codes]]:
+    """The device program, and the codes of each of the region's inputs and stages.
+
+    With no `survey`, the weights are taken to be quantized already.
+    """
+    lowering = _Lowering(scales, statistics, survey)
     codes = lowering.codes
     for value in region.inputs:
         batch, channels, height, width = value.type.dims
@@ -55,15 +60,19 @@ def lower(
     for stage in stages:
         codes[stage.output] = lowering.stage(stage)
     program = lowering.builder.finish(*(codes[value].value for value in region.outputs))
-    return program, {value: x.quantization for value, x in codes.items()}
+    return program, codes
 
 
 class _Lowering:
     def __init__(
-        self, scales: Mapping[Value, Quantization], statistics: Mapping[Value, Statistics]
+        self,
+        scales: Mapping[Value, Quantization],
+        statistics: Mapping[Value, Statistics],
+        survey: Survey | None,
     ) -> None:
         self.scales = scales
         self.statistics = statistics
+        self.survey = survey
         self.builder = Builder()
         self.codes: dict[Value, Codes] = {}
 
@@ -88,11 +97,7 @@ class _Lowering:
 
     @_head.register
     def _conv(self, conv: spatial.Conv, stage: Stage, x: Codes, *others: Codes) -> Codes:
-        inside = np.empty(conv.window.kernel)
-        for i, j, tap in conv.window.taps(np.ones((1, *x.size[:2], 1))):
-            inside[i, j] = tap.mean()
-        mean = inside[..., None] * self.statistics[stage.inputs[0]].mean
-        weights = quantize_weights(conv, x.quantization.scale, mean)
+        weights = self._weights(conv, stage, x)
         steps = Steps(1 + len(others))
         terms = [Term(steps, 0, weights.scale)]
         terms += [other.term(steps, register) for register, other in enumerate(others, 1)]
@@ -102,6 +107,16 @@ class _Lowering:
             weights.weight, weights.bias, zero_point, conv.window, formula, depthwise
         )
         return self._compute(layer, stage, x, *others)
+
+    def _weights(self, conv: spatial.Conv, stage: Stage, x: Codes) -> Weights:
+        if self.survey is None:
+            return kept_weights(conv, x.quantization.scale)
+        inside = np.empty(conv.window.kernel)
+        for i, j, tap in conv.window.taps(np.ones((1, *x.size[:2], 1))):
+            inside[i, j] = tap.mean()
+        mean = inside[..., None] * self.statistics[stage.inputs[0]].mean
+        patches = self.survey.patches.get(stage)
+        return quantize_weights(conv, x.quantization.scale, mean, patches)
 
     @_head.register
     def _transposed(self, operator: spatial.ConvTranspose, stage: Stage, x: Codes) -> Codes:

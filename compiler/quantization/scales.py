@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from axfuse.compiler.quantization.distribution import LEAST_SHARE, Distribution
 from axfuse.compiler.quantization.logits import Mask
 from axfuse.compiler.quantization.stages import Stage
 from axfuse.compiler.quantization.statistics import Statistics
+from axfuse.compiler.quantization.survey import Survey
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.interpreter import evaluate
 from axfuse.ir.tensor.pointwise import HardSigmoid, Sigmoid
@@ -21,8 +23,12 @@ MARGIN, DEPTHWISE_MARGIN, OUTPUT_MARGIN = 0.25, 0.125, 1.0
 # A channel that has shown fewer elements than this says little about its own range.
 FEW_ELEMENTS = 256
 OUTPUT_HEADROOM = 1.125
+# A range may grow by this factor, to put a code on a value that is common.
+STRETCH = 1.125
 # Past the first two logits, a sigmoid is within 0.00005 of 0 or 1. At the third it gives 0.9975.
 LOWEST_LOGIT, HIGHEST_LOGIT, CONFIDENT_LOGIT = -10.0, 10.0, 6.0
+# Whole numbers that all stay below this are counts or classes, and not an image's bytes.
+DIMMEST_PEAK = 15.5
 # Far enough above float32's smallest numbers that no constant derived from a scale overflows.
 SMALLEST_RANGE = 1e-20
 
@@ -50,6 +56,7 @@ def choose_scales(
     stages: Sequence[Stage],
     statistics: Mapping[Value, Statistics],
     logits: Mapping[Value, Mask],
+    survey: Survey,
 ) -> dict[Value, Quantization]:
     """The quantization of the region's inputs, and of each stage that computes new codes."""
     depthwise = _reaching(stages, [stage.inputs[0] for stage in stages if _is_depthwise(stage)])
@@ -60,14 +67,26 @@ def choose_scales(
         share = DEPTHWISE_MARGIN if value in depthwise else share
         return share + FEW_ELEMENTS / statistics[value].count
 
+    early = _early(stages, statistics)
     ranges = {x: _input_range(statistics[x], margin(x)) for x in region.inputs}
     for stage in stages:
         if not stage.keeps_codes:
             value = stage.output
             ranges[value] = _stage_range(stage, statistics, margin(value), value in leaving)
+            if value not in leaving and (found := survey.distributions.get(value)):
+                ranges[value] = _least_error(
+                    ranges[value], stage, statistics, found, value in early
+                )
     for value in ranges.keys() & logits.keys():
         ranges[value] = _for_logits(ranges[value], logits[value])
     return {value: found.quantization() for value, found in ranges.items()}
+
+
+def _early(stages: Sequence[Stage], statistics: Mapping[Value, Statistics]) -> set[Value]:
+    """The large maps near the input. Their peaks are sharp edges; later ones are the findings."""
+    counts = {x.output: statistics[x.output].count for x in stages if not x.keeps_codes}
+    most = max(counts.values(), default=0)
+    return {x for x in list(counts)[: len(counts) // 3] if 4 * counts[x] >= most}
 
 
 def _is_depthwise(stage: Stage) -> bool:
@@ -86,8 +105,9 @@ def _reaching(stages: Sequence[Stage], ends: Sequence[Value]) -> set[Value]:
 
 
 def _input_range(seen: Statistics, margin: float) -> Range:
-    if seen.pixel_steps:
-        return Range(np.zeros_like(seen.low), np.full_like(seen.high, 255 * seen.pixel_steps[0]))
+    for step in seen.pixel_steps:
+        if seen.high.max() >= DIMMEST_PEAK * step:
+            return Range(np.zeros_like(seen.low), np.full_like(seen.high, 255 * step))
     return _within_tensor(_widened(seen, margin), seen)
 
 
@@ -109,6 +129,23 @@ def _stage_range(
         return found
     # These may be logits whose sigmoid was cut off, calibrated on photos with nothing to find.
     return replace(found, high=np.maximum(found.high, np.minimum(-seen.low, CONFIDENT_LOGIT)))
+
+
+def _least_error(
+    wide: Range,
+    stage: Stage,
+    statistics: Mapping[Value, Statistics],
+    distribution: Distribution,
+    may_clip: bool,
+) -> Range:
+    """Moves each channel's upper end, and with it the whole grid, to where it errs least."""
+    usual, strayed = (_image(stage.tail, statistics, share) for share in (0.0, MARGIN))
+    top = np.maximum(wide.high, 0)
+    lowest = np.minimum(top, LEAST_SHARE * distribution.peak) if may_clip else top
+    highs = np.linspace(lowest, top * STRETCH, 64 if may_clip else 12)
+    grids = [Range(wide.low, high).quantization() for high in highs]
+    errors = distribution.errors(grids, np.fmax(strayed.high - usual.high, 0))
+    return Range(wide.low, highs[errors.argmin(axis=0), np.arange(top.size)])
 
 
 def _widened(seen: Statistics, margin: float) -> Range:

@@ -52,7 +52,7 @@ def _fuse(
     try:
         shape = _image_shape(taken, planar, has_preamble=preamble is not None)
         height, width, channels = (*shape[1:], shape[0]) if planar else shape
-        levels = _levels(chain, channels, taken)
+        levels = entering = _levels(chain, channels, taken)
         samplings = tuple(map(Sampling, range(channels)))
         if preamble:
             samplings, levels = _through(preamble.graph, levels, shape, planar)
@@ -60,6 +60,8 @@ def _fuse(
             raise Untraceable("some pixel values become NaN")
     except Untraceable as obstacle:
         return Decline(f"pixels don't reach the device one by one: {obstacle}")
+    if bind.watch:  # No frame will pass `bind`, but these are all the values that one could hold.
+        bind.watch.look({bind.signature.names[0]: entering})
     tables = np.ascontiguousarray(info.quantization.quantize(levels.T).T)
     entrance = (bind, preamble, transfer) if preamble else (bind, transfer)
     return ImageToDevice(chain, entrance, info, (width, height), channels, samplings, tables)

@@ -8,6 +8,7 @@ from axfuse.ir.graph import Graph
 from axfuse.ir.model import Model
 from axfuse.ir.operator import Operator
 from axfuse.ir.parameters import instance_of, optional, whole
+from axfuse.ir.ranges import RangeWatch
 from axfuse.ir.signature import Bind, Signature
 from axfuse.passes.rewrite import Event
 from axfuse.runtime.device_config import DeviceConfig
@@ -36,8 +37,10 @@ class CompiledModel(ModelOperator):
     device_config: Annotated[DeviceConfig | None, optional(instance_of(DeviceConfig))] = None
 
     _installed = None
+    _watch = None
 
     def __post_init__(self) -> None:
+        vars(self)["_watch"] = RangeWatch(self.model.compilation.get("input_ranges", {}))
         self._graph_with_tail()  # Parameters that contradict the tensors raise now.
 
     @property
@@ -53,7 +56,7 @@ class CompiledModel(ModelOperator):
         if self.using_postamble and (lowering.fusing or self._optimization.policy != "none"):
             place = f"the postamble of {self.name or self.model.name or 'the model'}"
             lowering.log.append(Event("fuse_tail", place, f"{self.using_postamble} pins it"))
-        return lowering.inline(graph, lowering.add(Bind(self.signature), inputs))
+        return lowering.inline(graph, lowering.add(Bind(self.signature, self._watch), inputs))
 
     def _graph_with_tail(self) -> Graph:
         if self.using_postamble is None:

@@ -1,0 +1,79 @@
+"""What quantization did to a model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from axfuse.compiler.comparison import ChannelGroup
+
+_LINES = 10
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """What the outputs lose when this layer's weights and result are rounded, and nothing else."""
+
+    name: str
+    kind: str
+    snr_db: float
+    """Of the channel group that suffers most."""
+    worst_group: str
+    keep_on_host: tuple[str, ...]
+    """The layer and those that read it. With all on the host, its result is never rounded."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """Printing it shows the worst groups and layers."""
+
+    samples: int = 0
+    """How many calibration samples were compared with the float model."""
+    input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    groups: Sequence[ChannelGroup] = ()
+    rank: Callable[[], list[LayerError]] = list
+
+    @cached_property
+    def layers(self) -> list[LayerError]:
+        """The worst first. It is measured on first use, with a few float runs for each layer."""
+        return self.rank()
+
+    @property
+    def warning(self) -> str:
+        """Empty, unless a group has collapsed."""
+        lost = [f"{x.label} ({x.snr_db:.1f} dB)" for x in self.groups if x.collapsed]
+        if not lost:
+            return ""
+        more = f"; and {len(lost) - _LINES} more groups" if lost[_LINES:] else ""
+        return (
+            f"ACCURACY COLLAPSED in int8: {'; '.join(lost[:_LINES])}{more}. The error there is "
+            "about as large as the values. Check that the calibration data is typical and has no "
+            "outliers; then print compiler.quantize(...).report, and name its first layers in "
+            "CompilerConfig(keep_on_host=[...])"
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        """Everything, as data that `json.dumps` takes."""
+        return {
+            "samples": self.samples,
+            "input_ranges": dict(self.input_ranges),
+            "groups": list(map(asdict, self.groups)),
+            "layers": list(map(asdict, self.layers)),
+        }
+
+    def __repr__(self) -> str:
+        return f"<report on {len(self.groups)} channel groups; print it>"
+
+    def __str__(self) -> str:
+        lines = [
+            f"input {name!r}: calibrated on {low:.4g}..{high:.4g}"
+            for name, (low, high) in self.input_ranges.items()
+        ]
+        lines.append(f"signal to noise against the float model, on {self.samples} samples:")
+        for x in sorted(self.groups, key=lambda x: (not x.collapsed, x.snr_db))[:_LINES]:
+            lines.append(f"{x.snr_db:7.1f} dB  {x.label}{'  COLLAPSED' * x.collapsed}")
+        lines.append("layers, by the error that each alone causes at the outputs:")
+        lines += [f"{x.snr_db:7.1f} dB  {x.kind} {x.name!r}" for x in self.layers[:_LINES]]
+        if self.layers:
+            lines.append(f"to spare the first: keep_on_host={list(self.layers[0].keep_on_host)}")
+        return "\n".join(lines)
