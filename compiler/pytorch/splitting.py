@@ -19,6 +19,7 @@ _LAYERS = ("conv", "linear", "addmm")
 _PRODUCTS = ("mm", "matmul")
 # The ONNX exporter drops these.
 _CHECKS = ("_assert", "sym_constrain_range")
+_SPLITS = (torch.ops.aten.split.Tensor, torch.ops.aten.split_with_sizes.default)
 _HALF = (torch.float16, torch.bfloat16)
 
 
@@ -75,7 +76,23 @@ def _decomposed(source: Any) -> Any:
             f"the model changes its buffer {name!r} on each call; call model.eval() and export it "
             "again, or pass that state as an input and return it as an output"
         )
+    for node in program.graph.find_nodes(op="call_function", target=operator.getitem):
+        _split_as_slice(node)
     return program
+
+
+def _split_as_slice(item: Any) -> None:
+    """The exporter would make a sequence of a split's parts, and only the host has those."""
+    whole, index = item.args
+    if whole.target not in _SPLITS or not all(map(_can_cross, whole.users)):
+        return
+    axis = whole.args[2] if len(whole.args) > 2 else whole.kwargs.get("dim", 0)
+    sizes = [part.shape[axis] for part in whole.meta["val"]]
+    start = sum(sizes[:index])
+    item.target = torch.ops.aten.slice.Tensor
+    item.args = whole.args[0], axis, start, start + sizes[index]
+    if not whole.users:
+        whole.graph.erase_node(whole)
 
 
 def _state(program: Any) -> dict[Any, Any]:

@@ -72,6 +72,14 @@ def test_nodes_go_by_their_modules_paths():
     assert region.nodes[-1].label == "conv 'head'"
 
 
+def test_chunks_stay_on_the_device():
+    module = Net(middle=lambda x: torch.cat([*x.chunk(3, 1)[::-1]], 1)).eval()
+    compiled = compiler.quantize(module, SAMPLES)
+    steps = [node.operator.kind() for node in compiled.model.graph.nodes]
+    assert steps.count("device_segment") == 1 and "host_segment" not in steps
+    assert_like(compiled(X), module(X))
+
+
 def test_the_signature_is_kept():
     module = Pair().eval()
     program = torch.export.export(module, (X, 3), {"first": SAMPLES[1]})
@@ -183,7 +191,7 @@ def test_a_kernel_replaces_the_tail_and_its_sidecar(with_sidecar):
     [
         torch.special.i0e,
         torch.fft.fft,
-        lambda y: running_sum(y.flatten(2).transpose(1, 2)[0, X[0, 0, :12, :12].flatten() > 0.5]),
+        lambda y: torch.special.i0e(y[y > -50]),
     ],
     ids=["aten", "complex", "data-dependent"],
 )
