@@ -63,10 +63,10 @@ def same(a: Array, b: Array) -> bool:
     return a.shape == b.shape and bool((np.abs(a - b) <= (*[1e-3] * 4, 1e-6, 0)).all())
 
 
-def report_detector(detector: Detector, folder: str, effort: str) -> None:
+def report_detector(detector: Detector, folder: str) -> None:
     photos = validation_photos()
     images = list(map(read_image, photos))
-    unfused = detector.rows(detector.build(folder, effort), THRESHOLD, IOU)
+    unfused = detector.rows(detector.build(folder), THRESHOLD, IOU)
     source, fused = (
         detector.rows(op.onnx_model(detector.source), THRESHOLD, IOU),
         unfused.optimized(),
@@ -87,7 +87,7 @@ def report_detector(detector: Detector, folder: str, effort: str) -> None:
     )
 
 
-def report_classifier(source: Path, folder: str, effort: str) -> None:
+def report_classifier(source: Path, folder: str) -> None:
     """An ImageNet classifier. Each photo's name starts with its class."""
     prepare = op.seq(
         op.color_convert("RGB"),
@@ -97,7 +97,7 @@ def report_classifier(source: Path, folder: str, effort: str) -> None:
         op.normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     )
     output, photos = Path(folder, f"{source.stem}.axm"), DATA / "images/imagenet"
-    compiled = build(source, output, photos / "calibration", prepare, effort)
+    compiled = build(source, output, photos / "calibration", prepare)
     files = find_images(photos / "val")
     truth = np.array([int(re.split(r"\D", file.name)[0]) for file in files])
     floats, ints = (
@@ -132,14 +132,13 @@ if __name__ == "__main__":
         default=[*DETECTORS, "resnet18"],
         help="names, or ImageNet classifiers' .onnx files; resnet18 needs PyTorch; default: all",
     )
-    parser.add_argument("--effort", default="default")
     parser.add_argument("--keep", metavar="FOLDER", help="where to leave the compiled models")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or scratch
         for name in arguments.models:
             if name in DETECTORS:
-                report_detector(DETECTORS[name], folder, arguments.effort)
+                report_detector(DETECTORS[name], folder)
             else:
                 source = exported_resnet18(scratch) if name == "resnet18" else Path(name)
-                report_classifier(source, folder, arguments.effort)
+                report_classifier(source, folder)

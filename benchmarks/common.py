@@ -24,9 +24,8 @@ if not (DATA / "models").is_dir():
 CALIBRATION = DATA / "images/coco/calibration"
 
 
-def build(source: Path, output: Path, photos: Path, prepare: op.Seq, effort: str) -> op.Operator:
-    config = compiler.CompilerConfig(effort=effort)
-    compiler.build(source, output, calibration=photos, preprocess=prepare, config=config)
+def build(source: Path, output: Path, photos: Path, prepare: op.Seq) -> op.Operator:
+    compiler.build(source, output, calibration=photos, preprocess=prepare)
     return op.load(output)
 
 
@@ -45,9 +44,9 @@ class Detector:
     def prepare(self) -> op.Seq:
         return preprocessing(self.preset, self.size, self.size)
 
-    def build(self, folder: str, effort: str = "default") -> op.Operator:
+    def build(self, folder: str) -> op.Operator:
         output = Path(folder, f"{self.name}.axm")
-        return build(self.source, output, CALIBRATION, self.prepare, effort)
+        return build(self.source, output, CALIBRATION, self.prepare)
 
     def rows(self, model: op.Operator, threshold: float = 0.25, iou: float = 0.45) -> op.Seq:
         decode = op.decode_detections(self.algo, 80, threshold)

@@ -10,7 +10,7 @@ from axfuse.ir.graph import Graph, Value
 from axfuse.ir.tensor.movement import Concat
 from axfuse.ir.types import Array
 
-COLLAPSED_DB, EXACT_DB = 6.0, 200.0
+COLLAPSED_DB, EXACT_DB = 4.0, 200.0
 # Scores near 0 may be wrong many times over without harm, as on a photo with nothing in it.
 _HARMLESS_SCORE_ERROR = 0.1
 # A group that hardly varies is measured against this share of its size.

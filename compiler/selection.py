@@ -16,7 +16,7 @@ class Effort:
     """The most weights that make up for each other's rounding."""
 
 
-EFFORTS = {"default": Effort(32, 2**27, 576), "high": Effort(256, 2**30, 2304)}
+EFFORTS = {"default": Effort(32, 2**27, 576)}
 
 
 @dataclass(eq=False)

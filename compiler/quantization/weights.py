@@ -51,7 +51,7 @@ def quantize_weights(
 
 
 def kept_weights(conv: Conv, input_scale: Array) -> Weights:
-    """For a layer that was quantized before: each channel keeps its integers, if int8 holds them."""
+    """For a layer quantized before: each channel keeps its integers, if int8 holds them."""
     _require_finite(conv)
     units = input_scale[:, None, None, None] if conv.groups > 1 else input_scale
     folded = conv.weight.transpose(0, 2, 3, 1).astype(np.float64) * units
