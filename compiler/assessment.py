@@ -15,7 +15,7 @@ from axfuse.ir.model import Model
 from axfuse.ir.types import Array
 from axfuse.runtime.kernels.selection import select_kernel
 
-_COMPARED, _RANKED = 8, 4
+_RANKED = 4
 # Below this many elements in every tensor, NumPy is done before the emulator's code is generated.
 _WORTH_COMPILING = 2**17
 # After these, two good runs need not agree element by element.
@@ -58,7 +58,6 @@ def assess(
     source: Model, quantized: Model, segments: Sequence[Lowered], samples: Sequence[list[Array]]
 ) -> Report:
     report = Report(input_ranges=quantized.compilation.get("input_ranges", {}))
-    samples = samples[:_COMPARED]
     if not (segments and samples):
         return report
     graph, names = source.graph, _comparable(source, segments[-1].region)

@@ -59,9 +59,9 @@ def calibrate(
     return calibrated
 
 
-def conduct(survey: Survey, graph: Graph, selection: Selection) -> None:
+def conduct(survey: Survey, graph: Graph, samples: Iterable[list[Array]]) -> None:
     probe = Probe(graph, survey.watched)
-    for inputs in selection.samples:
+    for inputs in samples:
         survey.add(probe(inputs))
 
 

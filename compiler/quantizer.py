@@ -39,20 +39,25 @@ def quantize_model(
         selection=selection,
     )
     survey = Survey.of(every_stage, calibrated.statistics, selection.effort.block_size)
-    conduct(survey, source.graph, selection)
-    logits = find_logits(source.graph)
+    teachers, judges = selection.split()
+    conduct(survey, source.graph, teachers)
+    logits, statistics = find_logits(source.graph), calibrated.statistics
     stated = carried.stated_bounds(source.graph) if placement.prequantized else {}
-    scales = {
-        node: choose_scales(region, stages[node], calibrated.statistics, logits, survey)
-        | carried.carried_scales(region, stages[node], stated)
-        for node, region in regions.items()
-    }
-    graph, lowered = _assemble(
-        placement, stages, scales, calibrated.statistics, None if placement.prequantized else survey
-    )
     facts = {"input_ranges": calibrated.input_ranges, "calibration_samples": calibrated.samples}
-    model = replace(source, graph=graph, compilation=facts)
-    return model, assess(source, model, lowered, selection.samples)
+
+    def attempt(clipping_depth: float) -> tuple[Model, Report]:
+        scales = {
+            node: choose_scales(region, stages[node], statistics, logits, survey, clipping_depth)
+            | carried.carried_scales(region, stages[node], stated)
+            for node, region in regions.items()
+        }
+        rounding = None if placement.prequantized else survey
+        graph, lowered = _assemble(placement, stages, scales, statistics, rounding)
+        model = replace(source, graph=graph, compilation=facts)
+        return model, assess(source, model, lowered, judges)
+
+    attempts = map(attempt, selection.effort.clipping_depths)
+    return max(attempts, key=lambda found: sum(group.snr_db for group in found[1].groups))
 
 
 def adopt_scales(placement: Placement) -> Model:

@@ -57,6 +57,7 @@ def choose_scales(
     statistics: Mapping[Value, Statistics],
     logits: Mapping[Value, Mask],
     survey: Survey,
+    clipping_depth: float,
 ) -> dict[Value, Quantization]:
     """The quantization of the region's inputs, and of each stage that computes new codes."""
     depthwise = _reaching(stages, [stage.inputs[0] for stage in stages if _is_depthwise(stage)])
@@ -67,7 +68,7 @@ def choose_scales(
         share = DEPTHWISE_MARGIN if value in depthwise else share
         return share + FEW_ELEMENTS / statistics[value].count
 
-    early = _early(stages, statistics)
+    early = _early(stages, statistics, clipping_depth)
     ranges = {x: _input_range(statistics[x], margin(x)) for x in region.inputs}
     for stage in stages:
         if not stage.keeps_codes:
@@ -82,11 +83,13 @@ def choose_scales(
     return {value: found.quantization() for value, found in ranges.items()}
 
 
-def _early(stages: Sequence[Stage], statistics: Mapping[Value, Statistics]) -> set[Value]:
+def _early(
+    stages: Sequence[Stage], statistics: Mapping[Value, Statistics], depth: float
+) -> set[Value]:
     """The large maps near the input. Their peaks are sharp edges; later ones are the findings."""
     counts = {x.output: statistics[x.output].count for x in stages if not x.keeps_codes}
     most = max(counts.values(), default=0)
-    return {x for x in list(counts)[: len(counts) // 3] if 4 * counts[x] >= most}
+    return {x for x in list(counts)[: int(len(counts) * depth + 1e-9)] if 4 * counts[x] >= most}
 
 
 def _is_depthwise(stage: Stage) -> bool:

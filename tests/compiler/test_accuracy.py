@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from axfuse import compiler
+from axfuse.compiler import quantizer
 from axfuse.compiler.comparison import Reference
 from axfuse.compiler.selection import Effort, Selection
 from axfuse.ir.graph import Graph, Value
@@ -52,6 +53,25 @@ def test_small_whole_numbers_are_not_taken_for_pixels():
     model = net.model(net.conv("x", 3, 4))
     quantized = compiler.quantize(model, net.random.integers(0, 3, (4, *SHAPE)).astype(np.float32))
     assert error(quantized, model, net.samples(1, 0.5, 1.5)[0]) < 0.03
+
+
+def test_high_effort_keeps_the_attempt_that_errs_least(monkeypatch):
+    net = Network(x=SHAPE)
+    x = net.conv("x", 3, 8)
+    for _ in range(6):
+        x = net.conv(net.Relu(x), 8, 8)
+    scores, assess = [], quantizer.assess
+
+    def spy(*arguments):
+        report = assess(*arguments)
+        scores.append(sum(group.snr_db for group in report.groups))
+        return report
+
+    monkeypatch.setattr(quantizer, "assess", spy)
+    samples = (net.random.standard_normal((12, *SHAPE)) ** 3).astype(np.float32)
+    report = compiler.quantize(net.model(x), samples, compiler.CompilerConfig(effort="high")).report
+    assert len(set(scores)) > 1
+    assert (report.samples, sum(group.snr_db for group in report.groups)) == (6, max(scores))
 
 
 def test_the_selection_is_bounded_seeded_and_from_the_whole_stream():

@@ -141,7 +141,7 @@ def test_the_output_is_checked_before_any_sample_is_read(tmp_path):
         ("input_shapes", {"x": (1, 3, -1, 8)}),
         ("sample_inputs", "one.npy"),
         ("keep_on_host", "stem"),
-        ("effort", "high"),
+        ("effort", "extreme"),
         ("passes", [3]),
         ("model_metadata", {"classes": 80}),
         ("output_axm_format", "zip"),

@@ -86,7 +86,7 @@ def test_wrong_shapes_are_refused(shapes, cause):
         import_model(conv_model(1, 3, "h", "w"), shapes)
 
 
-def test_quantized_models_are_refused():
+def test_integer_operators_are_refused():
     net = Net()
     with pytest.raises(CompileError, match=r"already quantized.*float model"):
         import_model(net.model(net.MatMulInteger(*[net.input(2, 2, dtype=np.int8)] * 2)))
