@@ -4,13 +4,21 @@ import argparse
 import contextlib
 import io
 import re
-import runpy
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from common import DATA, DETECTORS, Detector, build, validation_photos
+from common import (
+    DATA,
+    DETECTORS,
+    IMAGENET,
+    PREPARE_IMAGENET,
+    Detector,
+    build,
+    exported_resnet18,
+    validation_photos,
+)
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -89,16 +97,9 @@ def report_detector(detector: Detector, folder: str) -> None:
 
 def report_classifier(source: Path, folder: str) -> None:
     """An ImageNet classifier. Each photo's name starts with its class."""
-    prepare = op.seq(
-        op.color_convert("RGB"),
-        op.resize(size=256),
-        op.center_crop(224),
-        op.to_tensor(),
-        op.normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    )
-    output, photos = Path(folder, f"{source.stem}.axm"), DATA / "images/imagenet"
-    compiled = build(source, output, photos / "calibration", prepare)
-    files = find_images(photos / "val")
+    output, prepare = Path(folder, f"{source.stem}.axm"), PREPARE_IMAGENET
+    compiled = build(source, output, IMAGENET / "calibration", prepare)
+    files = find_images(IMAGENET / "val")
     truth = np.array([int(re.split(r"\D", file.name)[0]) for file in files])
     floats, ints = (
         np.array([np.argmax(pipeline(read_image(file))) for file in files])
@@ -113,15 +114,6 @@ def report_classifier(source: Path, folder: str) -> None:
 
 def device_share(source: Path) -> str:
     return f"{compiler.check(source).device_mac_share:.1%} of MACs on the device"
-
-
-def exported_resnet18(folder: str) -> Path:
-    import torch
-
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/resnet18.py"))
-    path, blank = Path(folder, "resnet18.onnx"), torch.zeros(1, 3, 224, 224)
-    torch.onnx.export(example["pretrained_resnet18"](), (blank,), path, verbose=False)
-    return path
 
 
 if __name__ == "__main__":

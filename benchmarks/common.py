@@ -2,6 +2,7 @@
 
 import os
 import platform
+import runpy
 import statistics
 import sys
 import time
@@ -25,7 +26,8 @@ CALIBRATION = DATA / "images/coco/calibration"
 
 
 def build(source: Path, output: Path, photos: Path, prepare: op.Seq) -> op.Operator:
-    compiler.build(source, output, calibration=photos, preprocess=prepare)
+    config = compiler.CompilerConfig(effort=os.environ.get("AXFUSE_BENCH_EFFORT", "default"))
+    compiler.build(source, output, calibration=photos, preprocess=prepare, config=config)
     return op.load(output)
 
 
@@ -60,6 +62,25 @@ YOLOV8N = Detector("yolov8n", 640, Preset.ultralytics, "yolov8")
 YOLOX_NANO = Detector("yolox_nano", 416, Preset.yolox, "yolox_raw")
 YOLO11N = Detector("yolo11n", 320, Preset.ultralytics, "yolov8")
 DETECTORS = {x.name: x for x in (YOLOV8N, YOLOX_NANO, YOLO11N)}
+
+
+IMAGENET = DATA / "images/imagenet"
+PREPARE_IMAGENET = op.seq(
+    op.color_convert("RGB", "BGR"),
+    op.resize(size=256),
+    op.center_crop(224),
+    op.to_tensor(),
+    op.normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+)
+
+
+def exported_resnet18(folder: str) -> Path:
+    import torch
+
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/resnet18.py"))
+    path, blank = Path(folder, "resnet18.onnx"), torch.zeros(1, 3, 224, 224)
+    torch.onnx.export(example["pretrained_resnet18"](), (blank,), path, verbose=False)
+    return path
 
 
 def validation_photos() -> list[Path]:

@@ -1,61 +1,192 @@
-"""A 1080p frame to detections on one thread: axfuse against float onnxruntime."""
+"""Frame to results, against onnxruntime and OpenVINO at their best, all in one run."""
 
+import argparse
+import os
+import statistics
+import subprocess
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-import cv2
+import layers
 import numpy as np
-import onnxruntime
-from common import YOLOV8N, full_hd_frames, machine, race, use_threads
+import peers
+from accuracy import IOU, THRESHOLD, TRUTH_FROM, in_pixels, mean_average_precision
+from common import (
+    CALIBRATION,
+    DETECTORS,
+    IMAGENET,
+    PREPARE_IMAGENET,
+    YOLOV8N,
+    build,
+    exported_resnet18,
+    full_hd_frames,
+    machine,
+    race,
+    use_threads,
+    validation_photos,
+)
 
+from axfuse import compiler
+from axfuse.ir.device.boundary import DeviceSegment
 from axfuse.ir.types import Array
+from axfuse.ir.vision.image import find_images, read_image
+from axfuse.runtime import op
+from axfuse.runtime.jit.isa import select_isa
+
+Runner = Callable[[Array], Any]
+FLOAT = "onnxruntime float"
 
 
-def float_peer() -> Callable[[Array], list[tuple[int, float, list[float]]]]:
-    """YOLOv8n as a careful user writes it with OpenCV and NumPy. It calls nothing of axfuse."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(YOLOV8N.source, options, ["CPUExecutionProvider"])
-    name, size = session.get_inputs()[0].name, YOLOV8N.size
-    tensor = np.empty((1, 3, size, size), np.float32)
+class Contest:
+    """One model, in the form that each runtime takes. Files already in `folder` are reused."""
 
-    def detect(frame: Array) -> list[tuple[int, float, list[float]]]:
-        scale = size / max(frame.shape[:2])
-        height, width = (round(side * scale) for side in frame.shape[:2])
-        top, left = (size - height) // 2, (size - width) // 2
-        tensor.fill(114 / 255)
-        for plane, pixels in zip(
-            tensor[0, ::-1], cv2.split(cv2.resize(frame, (width, height))), strict=True
-        ):
-            np.multiply(pixels, np.float32(1 / 255), plane[top : top + height, left : left + width])
-        raw = session.run(None, {name: tensor})[0][0]
-        rows = raw[:, raw[4:].max(axis=0) >= 0.25].T
-        scores, classes = rows[:, 4:].max(axis=1), rows[:, 4:].argmax(axis=1)
-        corners = rows[:, :2] - rows[:, 2:4] / 2 - (left, top)
-        boxes = (np.hstack([corners, rows[:, 2:4]]) / scale).tolist()
-        kept = cv2.dnn.NMSBoxesBatched(boxes, scores.tolist(), classes.tolist(), 0, 0.45)
-        return [(classes[i], scores[i], boxes[i]) for i in kept]
+    def __init__(self, name: str, folder: Path) -> None:
+        self.name, self.detector = name, DETECTORS.get(name)
+        source = self.detector.source if self.detector else folder / "resnet18.onnx"
+        source = source if source.exists() else exported_resnet18(str(folder))
+        self.axm = folder / f"{name}.axm"
+        self.files = {
+            FLOAT: source,
+            "onnxruntime int8": folder / f"{name}-qdq.onnx",
+            "OpenVINO float": source,
+            "OpenVINO int8": folder / f"{name}-nncf.xml",
+        }
+        if not all(path.exists() for path in (self.axm, *self.files.values())):
+            self._quantize(source)
+        self.model = op.load(self.axm)
 
-    return detect
+    def _quantize(self, source: Path) -> None:
+        prepare = self.detector.prepare if self.detector else PREPARE_IMAGENET
+        photos = CALIBRATION if self.detector else IMAGENET / "calibration"
+        if not self.axm.exists():
+            build(source, self.axm, photos, prepare)
+        samples = [np.asarray(prepare(photo))[None] for photo in find_images(photos)]
+        last = compiler.check(source).partition.graph.nodes[-1].operator
+        tail = [x.operator.name for x in last.graph.nodes] if last.name == "postamble" else []
+        has_vnni = (isa := select_isa()) is not None and isa.name != "avx2"
+        peers.quantize_for_onnxruntime(
+            source, self.files["onnxruntime int8"], samples, tail, has_vnni
+        )
+        peers.quantize_for_openvino(source, self.files["OpenVINO int8"], samples, tail)
+
+    def ours(self) -> op.Seq:
+        if self.detector:
+            return self.detector.objects(self.model).optimized()
+        ranking = op.softmax(), op.top_k(5), op.ax_classification()
+        return op.seq(PREPARE_IMAGENET, self.model, *ranking).optimized()
+
+    def peer(self, name: str, threads: int, *thresholds: float) -> Runner:
+        engine = peers.ENGINES[name.split()[0]](self.files[name], threads)
+        if not self.detector:
+            return peers.classifier(engine)
+        return peers.detector(
+            engine, self.detector.size, "yolox" in self.detector.algo, *thresholds
+        )
+
+    def frames(self) -> list[Array]:
+        photos = find_images(IMAGENET / "val")[:8]
+        return full_hd_frames() if self.detector else [np.asarray(read_image(x)) for x in photos]
 
 
-def main() -> None:
+def speed(contest: Contest, rounds: int) -> None:
+    frames = contest.frames()
+    for threads in (1, 2):
+        use_threads(threads)
+        runners = {name: contest.peer(name, threads) for name in contest.files}
+        _print(
+            f"latency, {threads} thread(s)",
+            race(runners | {"axfuse": contest.ours()}, frames, rounds),
+        )
+
+    def in_pairs(name: str) -> Runner:
+        """Each of two threads has a one-thread model of its own, and half of the frames."""
+        pair = [contest.peer(name, 1) for _ in range(2)]
+        return lambda batch: list(pool.map(lambda i: list(map(pair[i], batch[i::2])), (0, 1)))
+
+    with ThreadPoolExecutor(2) as pool:
+        runners = {name: in_pairs(name) for name in contest.files} | {
+            "axfuse": contest.ours().batch
+        }
+        times = race(runners, [frames], rounds)  # type: ignore[list-item]
+    _print("throughput, 2 threads", {name: total / len(frames) for name, total in times.items()})
+
+
+def _print(title: str, times: Mapping[str, float]) -> None:
+    best = min((name for name in times if name != "axfuse"), key=times.__getitem__)
+    print(f"  {title}: {times[best] / times['axfuse']:.2f}x {best}, the fastest peer; ", end="")
+    print(f"{times[FLOAT] / times['axfuse']:.2f}x {FLOAT}")
+    print("    ms: " + ", ".join(f"{name} {ms:.1f}" for name, ms in times.items()), flush=True)
+
+
+def agreement(contest: Contest, rounds: int) -> None:
+    """With the float model on onnxruntime."""
+    photos = validation_photos() if contest.detector else find_images(IMAGENET / "val")
+    images = list(map(read_image, photos))
+    names = [name for name in contest.files if name != "OpenVINO float"]
+    found = {name: list(map(contest.peer(name, 2, THRESHOLD, IOU), images)) for name in names}
+    truth = found.pop(FLOAT)
+    if detector := contest.detector:
+        ours = op.seq(detector.rows(contest.model, THRESHOLD, IOU), op.to_image_space()).optimized()
+        found["axfuse"] = list(map(in_pixels, ours.batch(images), images))
+        score = partial(mean_average_precision, [x[x[:, 4] > TRUTH_FROM] for x in truth])
+        scores = {name: score(rows) for name, rows in found.items()}
+    else:
+        best = {name: [classes[0] for _, classes in results] for name, results in found.items()}
+        best["axfuse"] = [results[0].class_id for results in contest.ours().batch(images)]
+        expected = np.array([classes[0] for _, classes in truth])
+        scores = {name: 100 * np.mean(expected == classes) for name, classes in best.items()}
+    print("  agreement: " + ", ".join(f"{name} {x:.1f}" for name, x in scores.items()), flush=True)
+
+
+def start(contest: Contest, rounds: int) -> None:
+    """From loading to the first result, and peak memory, each in a new process."""
+    if contest.detector is not YOLOV8N:
+        return
     with tempfile.TemporaryDirectory() as folder:
-        unfused = YOLOV8N.objects(YOLOV8N.build(folder))
-    use_threads(1)
-    runners = {
-        "onnxruntime float": float_peer(),
-        "axfuse unfused": unfused,
-        "axfuse fused": unfused.optimized(),
-    }
-    frames = full_hd_frames()
-    times = race(runners, frames)
-    print(f"YOLOv8n, one thread, {machine()}")
-    for name, milliseconds in times.items():
-        found = sum(len(runners[name](frame)) for frame in frames)
-        ratio = times["onnxruntime float"] / milliseconds
-        print(f"  {name:<18} {milliseconds:6.1f} ms  {ratio:4.2f}x  {found} detections")
+        np.save(frame := f"{folder}/frame.npy", contest.frames()[0])
+        settings = os.environ | {"AXFUSE_THREADS": "1", "AXFUSE_CACHE_DIR": folder}
+        entrants = {"axfuse, cold cache": contest.axm, "axfuse": contest.axm} | contest.files
+        for name, path in entrants.items():
+            script, runtime = (
+                Path(__file__).with_name("first_result.py"),
+                name.split()[0].strip(","),
+            )
+            command = [sys.executable, str(script), runtime, str(path), frame]
+            runs = [
+                subprocess.check_output(command, env=settings, text=True).split()
+                for _ in range(1 if "cold" in name else 3)
+            ]
+            seconds, megabytes = (statistics.median(float(run[i]) for run in runs) for i in (0, 1))
+            print(f"  {name}: first result in {seconds:.2f} s, peak {megabytes:.0f} MB", flush=True)
 
+
+def by_layer(contest: Contest, rounds: int) -> None:
+    use_threads(1)
+    for step in contest.model.operators:
+        if isinstance(step, DeviceSegment):
+            layers.report(step)
+
+
+PARTS = {"speed": speed, "agreement": agreement, "start": start, "layers": by_layer}
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=[*DETECTORS, "resnet18"], help="default: all")
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each runtime, of 8 frames")
+    parser.add_argument(
+        "--keep", metavar="FOLDER", help="where quantized models are kept and reused"
+    )
+    arguments = parser.parse_args()
+    print(machine())
+    with tempfile.TemporaryDirectory() as scratch:
+        for model in arguments.models:
+            contest = Contest(model, Path(arguments.keep or scratch))
+            print(model)
+            for part in arguments.only:
+                PARTS[part](contest, arguments.rounds)
