@@ -1,21 +1,33 @@
-"""Links a segment's steps into tables, which one native call runs from end to end."""
+"""Links a segment's steps into tables, which a native loop runs from end to end."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from axfuse.ir.device.boundary import DeviceSegment, TensorInfo
+from axfuse.ir.device.layers import Channels, Concat, Conv
+from axfuse.ir.graph import Node
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.types import TensorType
 from axfuse.runtime.emulator.kernel import layer
 from axfuse.runtime.emulator.lowering import Plan, lower
 from axfuse.runtime.emulator.placement import share_memory
+from axfuse.runtime.emulator.team import team
 from axfuse.runtime.emulator.views import Buffer, Constant, Scratch, aligned
-from axfuse.runtime.jit.function import Function
+from axfuse.runtime.emulator.walk import counters, walk
 from axfuse.runtime.jit.isa import Isa, select_isa
-from axfuse.runtime.jit.native import native
+from axfuse.runtime.jit.native import address_of, native
+
+WORK_PER_THREAD = 16_000_000
+"""The multiplications that repay waking a helper."""
+
+_WORK_PER_RESULT = 32
+_REST_SECONDS = 50e-6
 
 
 def load(segment: DeviceSegment) -> Callable[..., Any]:
@@ -40,22 +52,55 @@ class NativeSegment:
                 base, offset = homes[view.buffer]
                 records += (base, offset + view.offset, *view.strides)
         self._steps, self._records = np.array(steps, np.int64), np.array(records, np.int64)
-        self._run = native(_run_steps, isa)
-        self._idle_workspaces: list[Sequence[NDArray[np.int8]]] = []
+        self._walk = native(walk, isa)
+        self._phases = len(steps) * segment.inputs[0].shape[0]
+        worth_waking = sum(map(_work, segment.program.nodes)) // WORK_PER_THREAD
+        self._most_threads = max(1, min(worth_waking, max(step.bands for step in plan.steps)))
+        self._idle_workspaces: list[list[NDArray[np.int8]]] = []
 
     def __call__(self, *buffers: Any) -> Any:
         if len(buffers) != len(self._inputs):
             raise ValueError(f"the segment takes {len(self._inputs)} buffers, not {len(buffers)}")
         inputs = list(map(_checked, buffers, self._inputs))
-        outputs = [np.empty(info.shape, np.int8) for info in self._outputs]
+        outputs = [aligned(math.prod(info.shape)).reshape(info.shape) for info in self._outputs]
+        with team.call() as threads:
+            self._run([*inputs, *outputs], min(threads, self._most_threads))
+        return as_result(outputs)
+
+    def _run(self, arrays: Sequence[NDArray[np.int8]], lanes: int) -> None:
+        """Each job holds all that it touches, so it may outlive a call that was interrupted."""
+        workspace = self._workspace(lanes)
+        (arena, *scratches), progress = workspace, counters(self._phases, lanes)
+        own, *others = (
+            partial(self._take_part, progress, (arena, scratches[lane], *arrays), lane, lanes)
+            for lane in range(lanes)
+        )
+        jobs: list[Callable[[], None]] = [*reversed(others)]
+        try:
+            team.offer(jobs)
+            own()
+        finally:
+            jobs.clear()
+        # Not reached after an interruption, when helpers may still be writing.
+        self._idle_workspaces.append(workspace)
+
+    def _workspace(self, lanes: int) -> list[NDArray[np.int8]]:
+        """An arena that no other call is using, and then scratch for at least so many threads."""
+        arena_size, scratch_size = self._workspace_sizes
         try:
             workspace = self._idle_workspaces.pop()
         except IndexError:
-            workspace = list(map(aligned, self._workspace_sizes))
-        bases = np.array([0, *(x.ctypes.data for x in (*workspace, *inputs, *outputs))], np.int64)
-        self._run(self._steps, len(self._steps), self._records, bases, len(inputs[0]))
-        self._idle_workspaces.append(workspace)
-        return as_result(outputs)
+            workspace = [aligned(arena_size)]
+        return workspace + [aligned(scratch_size) for _ in range(1 + lanes - len(workspace))]
+
+    def _take_part(
+        self, progress: NDArray[np.int64], memory: Sequence[NDArray[np.int8]], lane: int, lanes: int
+    ) -> None:
+        bases = np.array([0, *map(address_of, memory)], np.int64)
+        tables = self._steps, len(self._steps), self._records, self._phases, team.share
+        phase = 0
+        while (phase := self._walk(*tables, progress, bases, lane, lanes, phase)) < self._phases:
+            time.sleep(_REST_SECONDS)
 
 
 def _homes(plan: Plan) -> tuple[dict[Buffer, tuple[int, int]], list[int]]:
@@ -72,13 +117,12 @@ def _homes(plan: Plan) -> tuple[dict[Buffer, tuple[int, int]], list[int]]:
     return homes, sizes
 
 
-def _run_steps(f: Function) -> None:
-    steps, count = f.pointer(np.int64), f.scalar(np.int64)
-    records, bases, batch = f.pointer(np.int64), f.pointer(np.int64), f.scalar(np.int64)
-    with f.loop(batch) as image, f.loop(count) as step:
-        kernel, bands, first_record = (steps[step * 3 + field] for field in range(3))
-        with f.loop(bands) as band:
-            f.call(kernel, bases, records + first_record, image, band)
+def _work(node: Node) -> int:
+    """A layer's cost, roughly, in multiplications."""
+    if isinstance(layer := node.operator, Channels | Concat):
+        return 0
+    products = layer.weight[0].size if isinstance(layer, Conv) else 0
+    return node.output.type.size * (products + _WORK_PER_RESULT)
 
 
 def _checked(buffer: Any, info: TensorInfo) -> NDArray[np.int8]:

@@ -110,6 +110,14 @@ class Function:
         self._declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
         self.emit(f"call void @llvm.prefetch.p0({place}, i32 0, i32 3, i32 1)")
 
+    def pause(self) -> None:
+        """Idle for some nanoseconds, in a loop that waits for another thread."""
+        if any(feature.startswith("avx") for feature in self.isa.features):
+            self._declarations["declare void @llvm.x86.sse2.pause()"] = None
+            self.emit("call void @llvm.x86.sse2.pause()")
+        else:
+            self.emit("fence seq_cst")
+
     def call(self, address: Value, *arguments: Value | Pointer) -> None:
         """Call the kernel, without a result, whose address an int64 holds."""
         self.emit(f"call void {self.at(address, np.int8).text}({', '.join(map(str, arguments))})")

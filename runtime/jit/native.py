@@ -4,7 +4,6 @@ import ctypes
 import hashlib
 import inspect
 import sys
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from axfuse import ir
+from axfuse.ir.threads import fork_safe_lock
 from axfuse.runtime.jit import cache as disk
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
@@ -21,7 +21,7 @@ from axfuse.runtime.jit.values import Pointer
 Generator: TypeAlias = Callable[..., None]
 """Takes a `Function` and its settings, and fills the function in."""
 
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 _linked: dict[str, "Kernel"] = {}
 
 

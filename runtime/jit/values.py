@@ -207,6 +207,16 @@ class Pointer:
         """Start bringing this address into cache. It need not be valid."""
         self.function.emit(f"call void @llvm.prefetch.p0({self}, i32 0, i32 3, i32 1)")
 
+    def atomic_load(self) -> Value:
+        """An aligned counter, after which all that its writers stored earlier is visible."""
+        text = f"load atomic {llvm_type(self.dtype)}, {self} acquire, align {self.dtype.itemsize}"
+        return self.function.value(text, self.dtype)
+
+    def atomic_add(self, amount: int) -> Value:
+        """Add to an aligned counter that threads share, and give what it held before."""
+        step = self.function.constant(amount, self.dtype)
+        return self.function.value(f"atomicrmw add {self}, {step} acq_rel", self.dtype)
+
     def store(self, value: Value) -> None:
         if value.dtype != self.dtype:
             raise TypeError(f"cannot store {value.dtype} through a pointer to {self.dtype}")

@@ -2,10 +2,9 @@
 
 import copy
 import os
-import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from operator import length_hint
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,18 +13,20 @@ import numpy as np
 from axfuse.ir.graph import Graph
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Operator, revision
+from axfuse.ir.threads import fork_safe_lock, thread_count
 from axfuse.ir.vision.geometry import ImageOperator
-from axfuse.ir.vision.image import as_image
+from axfuse.ir.vision.image import Image, as_image
 from axfuse.passes.fusions import BUILT_IN
 from axfuse.passes.manager import Pass
 from axfuse.runtime.kernels.opencl.devices import warn_if_unavailable
 from axfuse.runtime.pipeline.describing import describe
 from axfuse.runtime.pipeline.executor import Executor
+from axfuse.runtime.pipeline.frames import in_order
 from axfuse.runtime.pipeline.lowering import Composite, Lowering, Values
 
 POLICIES = ("auto", "none", "cpu", "opencl")
 
-_planning = threading.RLock()
+_planning = fork_safe_lock()
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,15 @@ class Pipeline(Composite):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._current_plan()(args, kwargs)
+
+    def batch(self, images: Iterable[Any]) -> list[Any]:
+        """Each image's result, in order. Threads take a frame each, unless a step is stateful."""
+        if isinstance(images, str | bytes | os.PathLike | Image) or (
+            isinstance(images, np.ndarray) and images.ndim < 4 and self._current_plan().takes_image
+        ):
+            raise TypeError("batch takes a list of images; for one image, call the pipeline itself")
+        workers = 1 if any(step.stateful for step in self.walk()) else thread_count()
+        return list(in_order(self, images, min(workers, length_hint(images, workers))))
 
     def optimized(self, policy: str = "auto", extra: Iterable[Pass] = ()) -> Self:
         """A fused copy that gives the same answers. `extra` adds your own rules and passes."""
@@ -188,12 +198,13 @@ class _Plan:
         self._watched = list(pipeline.walk())
         self._revisions = list(map(revision, self._watched))
         # Held until this plan has its kernels, so that it finds the device programs loaded.
-        self._predecessor = pipeline._plan and vars(pipeline._plan).get("_executor")
+        self._predecessor = pipeline._plan and pipeline._plan._executor
+        self._executor: Executor | None = None
         optimization = pipeline._optimization
         self.lowering = lowering = Lowering(fusing=optimization.policy != "none")
         graph = lowering.subgraph(pipeline.lower_parts)
         (frame,) = graph.inputs
-        self._takes_image = any(isinstance(x.operator, ImageOperator) for x in graph.readers[frame])
+        self.takes_image = any(isinstance(x.operator, ImageOperator) for x in graph.readers[frame])
         self.graph = lowering.run_passes(graph, optimization.passes, optimization.policy)
         if optimization.policy == "opencl":
             warn_if_unavailable()
@@ -202,17 +213,18 @@ class _Plan:
     def is_stale(self) -> bool:
         return list(map(revision, self._watched)) != self._revisions
 
-    @cached_property
-    def _executor(self) -> Executor:
-        executor = Executor(self.graph)
-        self._predecessor = None
-        return executor
+    def _load(self) -> Executor:
+        with _planning:
+            self._executor = self._executor or Executor(self.graph)
+            self._predecessor = None
+            return self._executor
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._takes_image:
+        if self.takes_image:
             args, kwargs = (*args, *kwargs.values()), {}
             if len(args) != 1:
                 raise TypeError(f"this pipeline takes one image, not {len(args)} arguments")
             if not isinstance(args[0], np.ndarray):  # Decoded once, however many steps read it.
                 args = (as_image(args[0]),)
-        return self._executor(as_result((*args, kwargs) if kwargs else args))
+        executor = self._executor or self._load()
+        return executor(as_result((*args, kwargs) if kwargs else args))

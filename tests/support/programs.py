@@ -195,3 +195,13 @@ def segments(draw, kinds=RandomProgram.KINDS, max_layers=6):
     outputs += [program.pick(program.values) for _ in range(draw(st.integers(0, 2)))]
     segment = segment_of(program.builder, outputs, rng)
     return segment, buffers_for(segment, rng)
+
+
+def chain(side=96, layers=6):
+    """Convolutions that each need rows from their neighbours' bands, and an input for them."""
+    rng, builder = np.random.default_rng(0), Builder()
+    x = builder.input(tensor(np.int8, 1, side, side, 32))
+    for _ in range(layers):
+        x = builder.add(conv(rng, 32, 32, Window((3, 3), pads=(1, 1, 1, 1))), x)
+    segment = segment_of(builder, [x])
+    return segment, rng.integers(-128, 128, segment.inputs[0].shape, np.int8)

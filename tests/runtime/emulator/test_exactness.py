@@ -16,6 +16,7 @@ from axfuse.runtime.emulator.transforms import TRANSFORMS
 from axfuse.runtime.emulator.winograd import Winograd
 from axfuse.runtime.jit.isa import GENERIC, ISAS
 from support import programs
+from support.guards import Guards, assert_same_bits, run_guarded, run_spaced
 from support.programs import floats
 
 BEST = next(isa for isa in ISAS.values() if isa.runs_here)
@@ -31,11 +32,9 @@ every_form = pytest.mark.parametrize("isa", FORMS.values(), ids=FORMS)
 
 
 def assert_exact(segment, buffers, isa):
-    expected, actual = segment(*buffers), NativeSegment(segment, isa)(*buffers)
-    assert type(actual) is type(expected)
-    pairs = zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]
-    for result, reference in pairs:
-        np.testing.assert_array_equal(result, reference, strict=True)
+    expected = segment(*buffers)
+    assert_same_bits(run_guarded(NativeSegment(segment, isa), buffers, Guards()), expected)
+    assert_same_bits(run_spaced(segment, buffers, isa), expected)
 
 
 @every_form
