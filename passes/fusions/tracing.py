@@ -9,6 +9,7 @@ remains is arithmetic on (rows, columns) matrices, which is built on the way for
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
@@ -59,15 +60,15 @@ class RowProgram:
 
 def trace(graph: Graph, elements: Array, channel_axis: int) -> list[RowProgram]:
     """`elements[column, row]` numbers the elements of the graph's only output, in C order."""
-    sources = {node: _sources(node) for node in graph.nodes if isinstance(node.operator, Movement)}
+    sources = cache(_sources)
     programs: list[RowProgram] = []
     pending = [np.arange(elements.shape[1])]
     while pending:
         rows = pending.pop()
         try:
-            programs.append(_Trace(graph, sources, channel_axis).run(rows, elements[:, rows]))
+            programs.append(_Trace(graph, sources, channel_axis).run(rows, elements.take(rows, 1)))
         except _Diverging as fork:
-            labels = np.unique(fork.labels)[::-1]
+            labels = sorted(set(fork.labels.tolist()), reverse=True)
             if len(programs) + len(pending) + len(labels) > _MOST_GROUPS:
                 raise Untraceable("its rows have too little in common") from None
             pending += [rows[fork.labels == label] for label in labels]
@@ -93,7 +94,7 @@ _Later: TypeAlias = Callable[[], _Columns]
 
 
 class _Trace:
-    def __init__(self, graph: Graph, sources: dict[Node, Array], channel_axis: int) -> None:
+    def __init__(self, graph: Graph, sources: Callable[[Node], Array], channel_axis: int) -> None:
         self.graph, self.sources, self.channel_axis = graph, sources, channel_axis
         self.builder = Builder()
         self.wanted: dict[Value, list[Array]] = {}
@@ -130,13 +131,15 @@ class _Trace:
 
     def _lines(self, value: Value) -> Array:
         """What its readers want of a value, each line once."""
-        lines = np.concatenate(self.wanted.pop(value))
-        return _distinct(lines)[0]
+        parts = self.wanted.pop(value)
+        return _distinct(parts[0] if len(parts) == 1 else np.concatenate(parts))[0]
 
     def _step(self, node: Node, lines: Array) -> _Later:
         operator = node.operator
         if not all(value.type.is_static for value in (*node.inputs, *node.outputs)):
             raise Untraceable(f"{node.label} has no fixed shape")
+        if isinstance(operator, Reshape):  # Elements keep their numbers.
+            return self._want(node.inputs[0], lines)
         if isinstance(operator, Movement):
             return self._move(node, lines)
         if isinstance(operator, Pointwise):
@@ -148,7 +151,7 @@ class _Trace:
         raise Untraceable(f"{node.label} may mix them")
 
     def _move(self, node: Node, lines: Array) -> _Later:
-        moved = self.sources[node][lines]
+        moved = self.sources(node).take(lines)
         if len(node.inputs) == 1:
             return self._want(node.inputs[0], moved)
         starts = np.cumsum([0, *(value.type.size for value in node.inputs)])
@@ -197,8 +200,9 @@ class _Trace:
         source = node.inputs[0]
         size_in, size_out = source.type.dims[axis], node.output.type.dims[axis]
         stride = math.prod(source.type.dims[axis + 1 :])
-        outer, positions = np.divmod(lines // stride, size_out)
-        starts, lanes = _distinct(outer * (size_in * stride) + lines % stride)
+        steps, inner = _divmod(lines, stride)
+        outer, positions = _divmod(steps, size_out)
+        starts, lanes = _distinct(outer * (size_in * stride) + inner)
         if (positions != positions[:, :1]).any() or starts.size * size_in > source.type.size:
             raise Untraceable(f"{node.label} mixes them")
         offsets = np.arange(size_in, dtype=lines.dtype)[:, None] * stride
@@ -223,7 +227,7 @@ class _Trace:
     def _read(self, value: Value, lines: Array) -> None:
         dims = value.type.dims
         axis = self.channel_axis % len(dims)
-        channels = lines // math.prod(dims[axis + 1 :]) % dims[axis]
+        channels = _divmod(lines // math.prod(dims[axis + 1 :]), dims[axis])[1]
         for line, channel in zip(lines, _same_in_every_row(channels, np.asarray), strict=True):
             self.built[value, line[0]] = _Column(self.read_matrix, len(self.reads), len(self.reads))
             self.reads.append(Read(self.graph.inputs.index(value), int(channel), line))
@@ -248,10 +252,14 @@ def _numbered(value: Value, first: int = 0) -> Array:
 
 def _sources(node: Node) -> Array:
     """For each result element, where it comes from, counting through one input after another."""
-    if not all(value.type.is_static for value in node.inputs):
-        raise Untraceable(f"{node.label} has no fixed shape")
     starts = np.cumsum([0, *(value.type.size for value in node.inputs)])
     return np.ravel(node.operator(*map(_numbered, node.inputs, starts)))
+
+
+def _divmod(numbers: Array, divisor: int) -> tuple[Array, Array]:
+    """NumPy vectorizes a division by one number, but not a remainder."""
+    quotients = numbers // divisor
+    return quotients, numbers - quotients * divisor
 
 
 def _distinct(lines: Array) -> tuple[Array, Array]:
@@ -259,17 +267,16 @@ def _distinct(lines: Array) -> tuple[Array, Array]:
     _, first, place = np.unique(lines[:, 0], return_index=True, return_inverse=True)
     if len(first) < len(lines) and (differing := (lines[first][place] != lines).any(axis=0)).any():
         raise _Diverging(differing)
-    return lines[first], place
+    in_order = np.array_equal(first, np.arange(len(lines)))
+    return lines if in_order else lines[first], place
 
 
 def _same_in_every_row(lines: Array, label: Callable[[Any], Any]) -> Array:
     """The one label of each line. `label` never decreases, so the extremes decide."""
-    labels = []
-    for line, lowest, highest in zip(lines, lines.min(axis=1), lines.max(axis=1), strict=True):
-        if label(lowest) != label(highest):
-            raise _Diverging(label(line))
-        labels.append(label(lowest))
-    return np.array(labels)
+    labels: Array = label(lines.min(axis=1))
+    if (mixed := labels != label(lines.max(axis=1))).any():
+        raise _Diverging(label(lines[mixed.argmax()]))
+    return labels
 
 
 def _lane_axis(node: Node) -> int | None:
