@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 
 from axfuse.runtime.environment import forced_isa
 
 REFERENCE = "reference"
+
+_LLVM_NAMES = {"ASIMDDP": "dotprod", "FMA3": "fma"}
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,6 @@ def select_isa() -> Isa | None:
 
 @cache
 def _host_features() -> frozenset[str]:
-    from llvmlite import binding
-
-    try:
-        features = binding.get_host_cpu_features()
-    except RuntimeError:  # LLVM cannot inspect every platform's CPU.
-        return frozenset()
-    return frozenset(name for name, present in features.items() if present)
+    """By LLVM's names. NumPy has asked the CPU already, whereas LLVM would have to be loaded."""
+    found = import_module("numpy._core._multiarray_umath").__cpu_features__
+    return frozenset(_LLVM_NAMES.get(name, name.lower()) for name in found if found[name])

@@ -8,11 +8,6 @@ from llvmlite import binding
 from axfuse.runtime.jit.isa import Isa
 
 
-def platform() -> str:
-    """Everything beside the text and the instruction set that decides the object code."""
-    return f"{binding.get_process_triple()} {binding.llvm_version_info}"
-
-
 def object_code(text: str, isa: Isa) -> bytes:
     return bytes(_machine(isa).emit_object(_optimized(text, isa)))
 
@@ -60,8 +55,12 @@ def _engine() -> Any:
 
 
 def _new_machine(triple: str, features: str) -> Any:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+    if triple == binding.get_process_triple():  # The other targets would take time and memory.
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+    else:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(triple)
     # On x86 this keeps constants within reach of short addresses; elsewhere the default does.
     model = {"reloc": "pic", "codemodel": "small"} if triple.startswith("x86_64") else {}

@@ -3,23 +3,30 @@
 import ctypes
 import hashlib
 import inspect
+import platform
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeAlias
 
+import llvmlite
 import numpy as np
 
 from axfuse import ir
 from axfuse.ir.threads import fork_safe_lock
 from axfuse.runtime.jit import cache as disk
+from axfuse.runtime.jit import loader
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.values import Pointer
 
 Generator: TypeAlias = Callable[..., None]
 """Takes a `Function` and its settings, and fills the function in."""
+
+_PLATFORM = sys.platform, platform.machine(), llvmlite.__version__
+"""Everything beside the text and the instruction set that decides the object code."""
 
 _lock = fork_safe_lock()
 _linked: dict[str, "Kernel"] = {}
@@ -50,35 +57,39 @@ def native(generate: Generator, isa: Isa, *settings: Hashable) -> Kernel:
     Kernels are cached by the `repr` of their settings and by the source in the generator's
     folder, so those must decide the code. Data such as weights belongs in arguments.
     """
-    from axfuse.runtime.jit import llvm  # Loading LLVM takes a while.
-
     if not isa.runs_here:
         raise ValueError(f"this CPU cannot run {isa.name} code")
     if inspect.ismethod(generate) or generate.__closure__:
         raise TypeError("the cache cannot see what a generator captures: pass it as a setting")
     hash(settings)  # Refuses arrays, whose repr leaves entries out.
     origin = generate.__module__, generate.__qualname__, _version(generate.__module__)
-    key = hashlib.sha256(repr((origin, llvm.platform(), isa, settings)).encode()).hexdigest()[:40]
+    key = hashlib.sha256(repr((origin, _PLATFORM, isa, settings)).encode()).hexdigest()[:40]
     name = f"{generate.__name__}_{key}"
     with _lock:
         if key not in _linked:
             entry = disk.read(key)
             if entry is None:
                 function = _generated(generate, isa, *settings)
-                code = llvm.object_code(function.text(name), isa)
+                code = _llvm().object_code(function.text(name), isa)
                 entry = _signature(function).encode() + b"\n" + code
                 disk.write(key, entry)
             signature, _, code = entry.partition(b"\n")
-            _linked[key] = Kernel(llvm.link(code, name), signature.decode())
+            address = loader.load(code) or _llvm().link(code, name)
+            _linked[key] = Kernel(address, signature.decode())
         return _linked[key]
 
 
 def assembly(generate: Generator, isa: Isa, *settings: Hashable) -> str:
     """A kernel's instructions, for any instruction set."""
-    from axfuse.runtime.jit import llvm
-
+    text = _generated(generate, isa, *settings).text(generate.__name__)
     with _lock:
-        return llvm.assembly(_generated(generate, isa, *settings).text(generate.__name__), isa)
+        return str(_llvm().assembly(text, isa))
+
+
+def _llvm() -> ModuleType:
+    from axfuse.runtime.jit import llvm  # Slow and large, and a warm cache may do without it.
+
+    return llvm
 
 
 def _generated(generate: Generator, isa: Isa, *settings: Hashable) -> Function:

@@ -1,6 +1,7 @@
 """OpenCV's fixed-point bilinear resize of bytes, as taps: two positions and their weights."""
 
 from collections.abc import Callable
+from random import Random
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from axfuse.ir.vision.geometry import Extent
 from axfuse.ir.vision.resizing import resized
 
 _ONE = 1 << 11
+_NOISE_PERIOD = 262_147  # A prime, so that no two rows are alike.
 _TELLING_PROBE = 1024
 """Fewer values than this could agree by chance."""
 
@@ -26,7 +28,8 @@ def equals_opencv(
     """Some builds of OpenCV hand some geometries to a vendor's code, which rounds differently."""
     if target[0] * target[1] * channels < _TELLING_PROBE:
         return False
-    noise = np.random.default_rng(0).integers(0, 256, (*extent[::-1], channels), np.uint8)
+    period = np.frombuffer(Random(0).randbytes(_NOISE_PERIOD), np.uint8)
+    noise = np.resize(period, (*extent[::-1], channels))
     return np.array_equal(resize(noise), np.atleast_3d(resized(noise, target)))
 
 

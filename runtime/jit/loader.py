@@ -1,0 +1,87 @@
+"""Loads plain x86-64 Linux object code without LLVM, which is slow to start and takes tens of MB.
+
+Kernels refer only to their own constants, by distance, so there is little to link. Anything else,
+and any other system, is left to LLVM.
+"""
+
+import ctypes
+import mmap
+import struct
+import sys
+from functools import cache
+from typing import NamedTuple
+
+_X86_64_ELF = b"\x7fELF\x02\x01", 62
+_PROGRAM, _SYMBOLS, _RELOCATIONS = 1, 2, 4
+_IN_MEMORY = 2
+_RELATIVE_32 = 2
+_FUNCTION = 2
+
+
+class _Section(NamedTuple):
+    name: int
+    kind: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    target: int
+    alignment: int
+    entry_size: int
+
+
+def load(code: bytes) -> int | None:
+    """The address of the object's one function, for the life of the process, if it is plain."""
+    if sys.platform != "linux" or (code[:6], code[18]) != _X86_64_ELF:
+        return None
+    if not (linked := _linked(code)):
+        return None
+    image, entry = linked
+    address = _map_executable(image)
+    return address and address + entry
+
+
+def _linked(code: bytes) -> tuple[bytes, int] | None:
+    """Code and constants that work at any page's start, and where the function is in them."""
+    table, count = struct.unpack_from("<40xQ12xH", code)
+    headers = struct.iter_unpack("<IIQQQQIIQQ", code[table : table + 64 * count])
+    sections = list(map(_Section._make, headers))
+    contents = [code[x.offset : x.offset + x.size] for x in sections]
+    image, starts = bytearray(), {}
+    for number, section in enumerate(sections):
+        if section.kind == _PROGRAM and section.flags & _IN_MEMORY:
+            image += bytes(-len(image) % max(1, section.alignment))
+            starts[number] = len(image)
+            image += contents[number]
+    (symbol_table,) = (x for x, y in zip(contents, sections, strict=True) if y.kind == _SYMBOLS)
+    symbols = list(struct.iter_unpack("<4xBxHQ8x", symbol_table))
+    for section, content in zip(sections, contents, strict=True):
+        if section.kind == _RELOCATIONS and section.target in starts:
+            for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", content):
+                _, home, position = symbols[symbol]
+                if kind != _RELATIVE_32 or home not in starts:
+                    return None
+                place = starts[section.target] + offset
+                struct.pack_into("<i", image, place, starts[home] + position + addend - place)
+    entries = [starts[home] + at for info, home, at in symbols if info & 15 == _FUNCTION and home]
+    return (bytes(image), entries[0]) if len(entries) == 1 else None
+
+
+def _map_executable(image: bytes) -> int | None:
+    """Python's own `mmap` would unmap the code at exit, while a daemon thread may be in it."""
+    libc, size = _libc(), ctypes.c_size_t(len(image))
+    private = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    address: int = libc.mmap(None, size, mmap.PROT_WRITE, private, -1, ctypes.c_long(0))
+    if address == -1:
+        return None
+    ctypes.memmove(address, image, len(image))
+    refused = libc.mprotect(ctypes.c_void_p(address), size, mmap.PROT_READ | mmap.PROT_EXEC)
+    return None if refused else address
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_ssize_t
+    return libc

@@ -1,0 +1,63 @@
+import ctypes
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from axfuse.runtime.jit import llvm, loader
+from axfuse.runtime.jit.isa import GENERIC, ISAS
+
+on_x86_linux = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="LLVM loads the code here"
+)
+
+FIRST_RESULT = """
+import sys
+import numpy as np
+from axfuse.runtime import op
+
+model = op.seq(op.letterbox(160, 160), op.to_tensor(), op.load(sys.argv[1])).optimized("cpu")
+frame = np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8)
+print(model(frame).sum(), "llvmlite.binding" in sys.modules)
+"""
+
+
+@on_x86_linux
+def test_code_finds_its_constants():
+    text = """define double @f(double %x) nounwind {
+        %y = fmul double %x, 2.5
+        %z = fadd double %y, 0.125
+        ret double %z
+    }"""
+    address = loader.load(llvm.object_code(text, GENERIC))
+    assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(address)(3) == 7.625
+
+
+def test_code_that_calls_a_library_is_left_to_llvm():
+    text = """declare i64 @library(i64)
+    define i64 @f(i64 %x) nounwind {
+        %y = call i64 @library(i64 %x)
+        ret i64 %y
+    }"""
+    assert loader.load(llvm.object_code(text, GENERIC)) is None
+
+
+def test_numpy_and_llvm_agree_on_what_this_cpu_runs():
+    features = llvm.binding.get_host_cpu_features()
+    for isa in ISAS.values():
+        assert isa.runs_here == all(features.get(name) for name in isa.features)
+
+
+@on_x86_linux
+def test_two_processes_fill_a_cache_that_a_third_uses_without_llvm(demo_axm, tmp_path, monkeypatch):
+    monkeypatch.setenv("AXFUSE_CACHE_DIR", str(tmp_path))
+
+    def run(model):
+        return subprocess.check_output([sys.executable, "-c", FIRST_RESULT, model]).split()
+
+    with ThreadPoolExecutor(2) as pool:
+        (first, _), (second, _) = pool.map(run, [demo_axm] * 2)
+    assert run(demo_axm) == [first, b"False"]
+    assert first == second
