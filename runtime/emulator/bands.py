@@ -14,12 +14,16 @@ import numpy as np
 
 from axfuse.ir.types import Array
 from axfuse.ir.windows import Window
-from axfuse.runtime.emulator.kernel import Task, Tensor, chunks, counted, part
+from axfuse.runtime.emulator.kernel import Task, Tensor, part
 from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.loops import chunks, counted
 from axfuse.runtime.jit.values import Index, Pointer, Value
 
 BAND_BYTES = 32 * 1024
+
+WORD = 4
+"""The bytes in a lane. Up to so many numbers may be read beyond a band's last pixel."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,8 @@ class Band:
     pixel: Pixel
     rows: int
     columns: int
-    dense: bool
-    """Whether the source's pixels are `pixel.depth` bytes apart, so a row copies as one run."""
+    pitch: int
+    """The bytes between the source's pixels if a row can be copied as one run, or else zero."""
 
     @classmethod
     def over(
@@ -54,8 +58,10 @@ class Band:
             # Bands overlap, and one row of a wide tensor would be mostly overlap.
             most = max(BAND_BYTES // (row_bytes * window.strides[0]), window.kernel[0])
             rows = ceil_div(height, ceil_div(height, most))
-        dense = source.strides[2] == pixel.depth and source.offset % pixel.depth == 0
-        return cls(window, source.size, pixel, rows, round_up(width, column_unit), dense)
+        pitch = source.strides[2]
+        if not pixel.depth <= pitch <= max(pixel.depth, WORD) or source.offset % pitch:
+            pitch = 0
+        return cls(window, source.size, pixel, rows, round_up(width, column_unit), pitch)
 
     @property
     def count(self) -> int:
@@ -96,7 +102,7 @@ class Band:
         """`border` has a code for each channel."""
         dtype, depth = self.pixel.dtype, self.pixel.depth
         blank = zero_padded(border.astype(np.int32) + self.pixel.shift, depth).astype(dtype)
-        return [source, constant(blank), scratch(dtype, self.height * self.width * depth)]
+        return [source, constant(blank), scratch(dtype, self.height * self.width * depth + WORD)]
 
     def fill(self, f: Function, task: Task) -> Pointer:
         """Take the band's operands, and copy the task's rows."""
@@ -120,9 +126,16 @@ class Band:
                 line[self.offset(0, column) + channel] = (blank + channel).load(count)
 
     def _copy(self, f: Function, source: Tensor, line: Pointer, pixels: int) -> None:
-        depth = self.pixel.depth
-        if self.dense:
+        depth, pitch = self.pixel.depth, self.pitch
+        if pitch == depth:
             self._convert(f, source.origin, line, pixels * depth, pixels * depth)
+        elif pitch:
+            for column, count in chunks(f, pixels, 16):
+                codes = (source.origin + column * pitch).load(count * pitch)
+                kept = [i for i in range(codes.lanes) if i % pitch < depth]
+                line[column * depth] = self._converted(
+                    codes.shuffle(kept) if len(kept) > 1 else codes.lane(0)
+                )
         else:
             with f.loop(pixels) as column:
                 self._convert(f, source.pixel(column), line + column * depth, self.source[2], depth)
@@ -132,7 +145,10 @@ class Band:
         for start, count in chunks(f, size, lanes):
             # Spare channels meet weights of zero, so they may hold anything.
             vector = part((codes + start).load(count), 0, min(lanes, count + room - size))
-            to[start] = vector.astype(self.pixel.dtype) + self.pixel.shift
+            to[start] = self._converted(vector)
+
+    def _converted(self, codes: Value) -> Value:
+        return codes.astype(self.pixel.dtype) + self.pixel.shift
 
     def _lanes(self, f: Function) -> int:
         return 4 * f.isa.lanes // np.dtype(self.pixel.dtype).itemsize

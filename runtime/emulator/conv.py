@@ -1,21 +1,25 @@
-"""Convolutions as they are defined: dense and depthwise."""
+"""Dense convolutions as they are defined."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from axfuse.ir.device.layers import Conv
-from axfuse.runtime.emulator.bands import Band, Pixel
+from axfuse.ir.windows import Window
+from axfuse.runtime.emulator.bands import WORD, Band, Pixel
 from axfuse.runtime.emulator.dot import dot_of
 from axfuse.runtime.emulator.epilogue import Epilogue, sums_reader
-from axfuse.runtime.emulator.kernel import Kernel, Step, Task, chunks, counted, joined
-from axfuse.runtime.emulator.tiles import UNROLL, Tile
-from axfuse.runtime.emulator.views import View, constant, round_up, scratch, zero_padded
+from axfuse.runtime.emulator.kernel import Kernel, Step, Task
+from axfuse.runtime.emulator.tiles import UNROLL, Term, Tile
+from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
-from axfuse.runtime.jit.values import Pointer, Value
+from axfuse.runtime.jit.loops import counted
+from axfuse.runtime.jit.values import Pointer
+
+CACHED_WORDS = 128 * 1024
+"""More weights than this are worth fetching before they are needed."""
 
 
 def folded_bias(conv: Conv, shift: int, size: int) -> View:
@@ -33,17 +37,33 @@ def dense(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Step:
     dot, (source, *others) = dot_of(isa), inputs
     _, width, channels = result.size
     tile = Tile.covering(isa, width, channels)
-    pixel = Pixel(dot.activation, round_up(source.size[2], dot.group), dot.shift)
+    pixel = Pixel(dot.activation, _depth(source.size[2], conv.window, dot.group), dot.shift)
     band = Band.over(source, conv.window, pixel, column_unit=tile.pixels)
     epilogue, last = Epilogue.of(conv.formula, others, result)
+    kernel = Dense(band, tile, epilogue)
+    runs = zero_padded(conv.weight, pixel.depth).reshape(channels, -1, kernel.run)
     operands = (
         *band.operands(source, conv.zero_point),
-        constant(tile.pack(zero_padded(conv.weight, pixel.depth).reshape(channels, -1))),
+        constant(
+            tile.pack(zero_padded(runs, round_up(kernel.run, dot.group)).reshape(channels, -1))
+        ),
         folded_bias(conv, dot.shift, round_up(channels, tile.channels)),
         scratch(np.int32, band.columns * tile.channels),
         *last,
     )
-    return Step(Dense(band, tile, epilogue), band.count, operands)
+    return Step(kernel, band.count, operands, ceil_div(channels, tile.channels))
+
+
+def _depth(channels: int, window: Window, group: int) -> int:
+    """Pixels take whole words, unless a run of a few channels, like RGB, is shorter without."""
+    padded, pixels = round_up(channels, group), _run_pixels(window)
+    shorter = round_up(pixels * channels, group) < pixels * padded
+    return channels if channels < WORD and shorter else padded
+
+
+def _run_pixels(window: Window) -> int:
+    """Without dilation, a row of the window is one run of memory."""
+    return window.kernel[1] if window.dilations[1] == 1 else 1
 
 
 @dataclass(frozen=True)
@@ -54,77 +74,39 @@ class Dense(Kernel):
     tile: Tile
     epilogue: Epilogue
 
+    @property
+    def run(self) -> int:
+        """The activations of a window that lie side by side."""
+        return _run_pixels(self.band.window) * self.band.pixel.depth
+
     def emit(self, f: Function, task: Task) -> None:
         band, tile = self.band, self.tile
         pixels = band.fill(f, task)
         weights, bias, sums = (task.array(np.int32) for _ in range(3))
         writer = self.epilogue.bind(f, task)
         height, width = band.window.kernel
-        words = height * width * band.pixel.depth // dot_of(f.isa).group
+        words = height * width // _run_pixels(band.window) * ceil_div(self.run, dot_of(f.isa).group)
         stride = band.window.strides[1] * band.pixel.depth
-        for first, count in chunks(f, self.epilogue.channels, tile.channels):
+        across = band.columns // tile.pixels
+        for first, count in task.blocks(self.epilogue.channels, tile.channels):
             block = weights + first * words
             with band.each_row(f, task) as (row, y):
                 with f.loop(0, band.columns, tile.pixels) as column:
                     terms = self._terms(f, pixels + band.corner(row, column), block)
+                    if words * self.epilogue.channels > CACHED_WORDS:
+                        turn = row * across + column // tile.pixels
+                        upcoming = block + words * tile.channels
+                        terms = tile.fetching(terms, upcoming, words, turn, band.rows * across)
                     tile.multiply(f, terms, stride, bias + first, sums + column * tile.channels)
                 writer.write(y, sums_reader(sums, first, tile.channels), first=first, count=count)
 
-    def _terms(
-        self, f: Function, corner: Pointer, weights: Pointer
-    ) -> Iterator[tuple[Pointer, Pointer]]:
+    def _terms(self, f: Function, corner: Pointer, weights: Pointer) -> Iterator[Term]:
         band, group = self.band, dot_of(f.isa).group
         (height, width), (down, across) = band.window.kernel, band.window.dilations
-        # Without dilation, a row of the window is one run of memory.
-        runs = 1 if across == 1 else width
-        words = width // runs * band.pixel.depth // group
+        runs, words = width // _run_pixels(band.window), ceil_div(self.run, group)
         for i in counted(f, height):
             for j in counted(f, runs):
                 run = corner + band.offset(i * down, j * across)
                 run_weights = weights + (i * runs + j) * (words * self.tile.channels)
                 for word in counted(f, words, unroll=UNROLL):
                     yield run + word * group, run_weights + word * self.tile.channels
-
-
-def depthwise(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Step:
-    dot, (source, *others) = dot_of(isa), inputs
-    channels = result.size[2]
-    pixel = Pixel(np.int32, round_up(channels, isa.lanes), dot.shift)
-    band = Band.over(source, conv.window, pixel)
-    epilogue, last = Epilogue.of(conv.formula, others, result)
-    taps = zero_padded(conv.weight.reshape(channels, -1).T, pixel.depth)
-    operands = (
-        *band.operands(source, conv.zero_point),
-        constant(zero_padded(taps[..., None].astype(dot.weight), dot.group)),
-        folded_bias(conv, dot.shift, pixel.depth),
-        *last,
-    )
-    return Step(Depthwise(band, epilogue), band.count, operands)
-
-
-@dataclass(frozen=True)
-class Depthwise(Kernel):
-    """Each channel has a lane, whose dot product has one weight that is not zero."""
-
-    band: Band
-    epilogue: Epilogue
-
-    def emit(self, f: Function, task: Task) -> None:
-        band, dot, lanes = self.band, dot_of(f.isa), f.isa.lanes
-        pixels = band.fill(f, task)
-        weights, bias = task.array(np.int32), task.array(np.int32)
-        writer = self.epilogue.bind(f, task)
-
-        def convolve(row: Value, column: Value, channel: Value, count: int) -> Value:
-            corner = pixels + band.corner(row, column) + channel
-            totals = {
-                i: f.variable((bias + channel + i).load(lanes)) for i in range(0, count, lanes)
-            }
-            for tap, offset in band.taps(f):
-                x, w = corner + offset, weights + channel + tap * band.pixel.depth
-                for i, total in totals.items():
-                    total.value = dot(total.value, (x + i).load(lanes), (w + i).load(lanes))
-            return joined([total.value for total in totals.values()])
-
-        with band.each_row(f, task) as (row, y):
-            writer.write(y, partial(convolve, row))

@@ -8,9 +8,11 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from axfuse.ir.device.formula import EXP2_COEFFICIENTS, EXP2_LIMIT, Formula, Operand
-from axfuse.runtime.emulator.kernel import Task, Tensor, chunks, counted, joined, part
+from axfuse.runtime.emulator.kernel import Task, Tensor, joined, part
+from axfuse.runtime.emulator.ranges import fits_int32
 from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up
 from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.loops import chunks, counted
 from axfuse.runtime.jit.values import Index, Pointer, Value
 
 Reader: TypeAlias = Callable[[Value, Value, int], Value]
@@ -18,6 +20,9 @@ Reader: TypeAlias = Callable[[Value, Value, int], Value]
 
 VECTORS = 8
 """A formula is one long chain of steps, so this many vectors go through it side by side."""
+
+GROUPS = 16
+"""So many groups of `VECTORS` have their powers computed before the rest of the formula."""
 
 ROUNDER = 1.5 * 2**23
 """Adding this rounds a small float32, and leaves the whole number in the sum's lowest bits."""
@@ -34,9 +39,10 @@ def _exp2(x: Value) -> Value:
 
 
 def _to_codes(x: Value) -> Value:
+    """`x` must fit int32."""
     name = f"llvm.lrint.v{x.lanes}i32.v{x.lanes}f32"
-    whole = x.function.intrinsic(name, np.int32, x.lanes, x.maximum(-128).minimum(127))
-    # Clamping again costs nothing: it lets LLVM narrow with saturating instructions.
+    whole = x.function.intrinsic(name, np.int32, x.lanes, x)
+    # This clamp costs nothing: LLVM narrows with saturating instructions.
     return whole.maximum(-128).minimum(127).astype(np.int8)
 
 
@@ -63,10 +69,13 @@ class Epilogue:
     depths: tuple[int, ...]
     width: int
     channels: int
+    fits_int32: bool
 
     @classmethod
-    def of(cls, formula: Formula, tensors: Sequence[View], result: View) -> tuple[Self, list[View]]:
-        """The epilogue, and the operands that `bind` takes."""
+    def of(
+        cls, formula: Formula, tensors: Sequence[View], result: View, sums: int = 1
+    ) -> tuple[Self, list[View]]:
+        """The epilogue, and the operands that `bind` takes. `sums` counts the other inputs."""
         _, width, channels = result.size
         table = []
 
@@ -77,7 +86,9 @@ class Epilogue:
             return -len(table)
 
         steps = tuple((s.operation, tuple(map(numbered, s.operands))) for s in formula.steps)
-        epilogue = cls(steps, len(table), tuple(x.size[2] for x in tensors), width, channels)
+        depths = tuple(x.size[2] for x in tensors)
+        fits = fits_int32(formula, sums, len(tensors))
+        epilogue = cls(steps, len(table), depths, width, channels, fits)
         constants = constant(np.array(table, np.float32))
         return epilogue, [constants, *(x.broadcast() for x in tensors), result]
 
@@ -85,12 +96,26 @@ class Epilogue:
         constants, tensors = task.array(np.float32), [task.tensor() for _ in self.depths]
         return Writer(f, self, constants, tensors, task.tensor())
 
-    def evaluate(self, inputs: Sequence[Value], constants: Sequence[Value]) -> Value:
+    @property
+    def power_step(self) -> int | None:
+        """The first `exp2`, if there is one."""
+        return next((i for i, (name, _) in enumerate(self.steps) if name == "exp2"), None)
+
+    def evaluate(
+        self, inputs: Sequence[Value], constants: Sequence[Value], power: Value | None = None
+    ) -> list[Value]:
+        """All the registers; LLVM drops those that go unused. `power` stands for `power_step`."""
         registers = [x.astype(np.float32) for x in inputs]
-        for operation, operands in self.steps:
-            values = (registers[x] if x >= 0 else constants[~x] for x in operands)
-            registers.append(_OPERATIONS[operation](*values))
-        return _to_codes(registers[-1])
+        for step, (operation, operands) in enumerate(self.steps):
+            if power is not None and step == self.power_step:
+                registers.append(power)
+            else:
+                values = (registers[x] if x >= 0 else constants[~x] for x in operands)
+                registers.append(_OPERATIONS[operation](*values))
+        return registers
+
+    def codes(self, result: Value) -> Value:
+        return _to_codes(result if self.fits_int32 else result.maximum(-128).minimum(127))
 
 
 @dataclass(frozen=True)
@@ -128,17 +153,38 @@ class Writer:
             self.constants + channel + k * epilogue.channels for k in range(epilogue.constants)
         )
         constants = [joined([part(x.load(count), 0, lanes)] * pixels) for x in table]
-        for group in counted(f, ceil_div(epilogue.width, pixels)):
-            columns = [group * pixels + i for i in range(pixels)]
+
+        def columns(group: Value) -> list[Value]:
+            each = [group * pixels + i for i in range(pixels)]
             if epilogue.width % pixels:  # The last pixel is then written more than once.
-                columns = [column.minimum(epilogue.width - 1) for column in columns]
+                return [column.minimum(epilogue.width - 1) for column in each]
+            return each
+
+        def evaluate(group: Value, power: Value | None = None) -> list[Value]:
             inputs = [
-                joined([part(read(column, channel, count), 0, lanes) for column in columns])
+                joined([part(read(column, channel, count), 0, lanes) for column in columns(group)])
                 for read in readers
             ]
-            codes = epilogue.evaluate(inputs, constants)
-            for i, column in enumerate(columns):
+            return epilogue.evaluate(inputs, constants, power)
+
+        def finish(group: Value, power: Value | None = None) -> None:
+            codes = epilogue.codes(evaluate(group, power)[-1])
+            for i, column in enumerate(columns(group)):
                 line.pixel(column)[channel] = part(codes, i * lanes, count)
+
+        groups, size = ceil_div(epilogue.width, pixels), pixels * lanes
+        if epilogue.power_step is None:
+            for group in counted(f, groups):
+                finish(group)
+            return
+        # Two short chains of steps fit the registers, and overlap, better than a long one.
+        powers = f.local(np.float32, GROUPS * size)
+        with f.loop(0, groups, GROUPS) as first:
+            length = (groups - first).minimum(GROUPS)
+            with f.loop(length) as i:
+                powers[i * size] = evaluate(first + i)[len(readers) + epilogue.power_step]
+            with f.loop(length) as i:
+                finish(first + i, (powers + i * size).load(size))
 
 
 def _reader(line: Tensor, depth: int) -> Reader:

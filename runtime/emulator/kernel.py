@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from axfuse.ir.device.layers import Layer
 from axfuse.runtime.emulator.views import View
 from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.loops import chunks
 from axfuse.runtime.jit.values import Index, Pointer, Value
 
 
@@ -39,7 +41,15 @@ class Task:
         self._function = f
         self._bases, self._records = f.pointer(np.int64), f.pointer(np.int64)
         self._image, self.band = f.scalar(np.int64), f.scalar(np.int64)
+        self._first_block, self._stop_block = f.scalar(np.int64), f.scalar(np.int64)
         self._fields = itertools.count()
+
+    def blocks(self, channels: int, width: int) -> Iterator[tuple[Value, int]]:
+        """This task's blocks of output channels, by start and length. Threads may share a band."""
+        for first, count in chunks(self._function, channels, width):
+            block = first // width
+            with self._function.when((block >= self._first_block) & (block < self._stop_block)):
+                yield first, count
 
     def tensor(self) -> Tensor:
         """The next operand."""
@@ -66,30 +76,15 @@ class Step:
     kernel: Kernel
     bands: int
     operands: Sequence[View]
+    blocks: int = 1
+    """How many blocks a band has, if the kernel asks `Task.blocks` for them."""
+    layer: Layer | None = None
+    """What the step computes, for profiles."""
 
 
 def layer(f: Function, kernel: Kernel) -> None:
     """The generator of every kernel."""
     kernel.emit(f, Task(f))
-
-
-def chunks(f: Function, count: int, width: int) -> Iterator[tuple[Value, int]]:
-    """Cover `count` elements exactly, by start and length: a loop of whole chunks, and the rest."""
-    rest = count % width
-    for start in counted(f, count // width):
-        yield start * width, width
-    if rest:
-        yield f.index(count - rest), rest
-
-
-def counted(f: Function, count: int, unroll: int = 1) -> Iterator[Value]:
-    """Count from zero, in a loop whose body is repeated up to `unroll` times."""
-    if count <= unroll:
-        yield from map(f.index, range(count))
-        return
-    repeats = max(n for n in range(1, unroll + 1) if count % n == 0)
-    with f.loop(0, count, repeats) as first:
-        yield from (first + i for i in range(repeats))
 
 
 def part(vector: Value, start: int, lanes: int) -> Value:

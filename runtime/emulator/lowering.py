@@ -1,12 +1,12 @@
 """From a segment's layers to kernel steps over views."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from axfuse.ir.device import layers
 from axfuse.ir.device.boundary import DeviceSegment, TensorInfo
-from axfuse.runtime.emulator import conv, pixels, pools, winograd
+from axfuse.runtime.emulator import conv, depthwise, pixels, pools, winograd
 from axfuse.runtime.emulator.kernel import Step
 from axfuse.runtime.emulator.placement import place
 from axfuse.runtime.emulator.views import Buffer, View, constant
@@ -14,9 +14,9 @@ from axfuse.runtime.jit.isa import Isa
 
 
 def _convolution(isa: Isa, layer: layers.Conv, inputs: Sequence[View], result: View) -> list[Step]:
-    if winograd.suits(isa, layer, result):
-        return [winograd.winograd(isa, layer, inputs, result)]
-    return [(conv.depthwise if layer.depthwise else conv.dense)(isa, layer, inputs, result)]
+    if transform := winograd.best_transform(isa, layer, result):
+        return [winograd.winograd(isa, layer, transform, inputs, result)]
+    return [(depthwise.depthwise if layer.depthwise else conv.dense)(isa, layer, inputs, result)]
 
 
 _LOWERINGS: Mapping[type, Callable[[Isa, Any, Sequence[View], View], list[Step]]] = {
@@ -47,10 +47,12 @@ def lower(segment: DeviceSegment, isa: Isa) -> Plan:
     sources = [x[info.interior] for x, info in zip(inputs, segment.inputs, strict=True)]
     targets = [x[info.interior] for x, info in zip(outputs, segment.outputs, strict=True)]
     views = place(program, sources, targets)
-    steps = []
+    steps: list[Step] = []
     for node in program.nodes:
-        operands = [views[value] for value in node.inputs]
-        steps += _LOWERINGS[type(node.operator)](isa, node.operator, operands, views[node.output])
+        layer, operands = node.operator, [views[value] for value in node.inputs]
+        assert isinstance(layer, layers.Layer)
+        lowered = _LOWERINGS[type(layer)](isa, layer, operands, views[node.output])
+        steps += (replace(step, layer=layer) for step in lowered)
     for value, target in zip(program.outputs, targets, strict=True):
         steps += pixels.copy(views[value], target)
     for output, info in zip(outputs, segment.outputs, strict=True):

@@ -14,15 +14,16 @@ from axfuse.ir.device.layers import (
     Sample,
 )
 from axfuse.runtime.emulator.epilogue import Epilogue
-from axfuse.runtime.emulator.kernel import Kernel, Step, Task, Tensor, chunks, part
+from axfuse.runtime.emulator.kernel import Kernel, Step, Task, Tensor, part
 from axfuse.runtime.emulator.views import View, constant, round_up
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit.loops import chunks
 from axfuse.runtime.jit.values import Pointer, Value
 
 
 def elementwise(isa: Isa, layer: Map, inputs: Sequence[View], result: View) -> list[Step]:
-    epilogue, operands = Epilogue.of(layer.formula, inputs, result)
+    epilogue, operands = Epilogue.of(layer.formula, inputs, result, sums=0)
     return [Step(Elementwise(epilogue), result.size[0], operands)]
 
 

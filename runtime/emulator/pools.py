@@ -10,10 +10,11 @@ import numpy as np
 from axfuse.ir.device.layers import AveragePool, MaxPool
 from axfuse.runtime.emulator.bands import Band, Pixel
 from axfuse.runtime.emulator.epilogue import Epilogue
-from axfuse.runtime.emulator.kernel import Kernel, Step, Task, chunks
+from axfuse.runtime.emulator.kernel import Kernel, Step, Task
 from axfuse.runtime.emulator.views import View, constant, round_up, zero_padded
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit.loops import chunks
 from axfuse.runtime.jit.values import Value
 
 

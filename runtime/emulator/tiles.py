@@ -1,17 +1,20 @@
 """The matrix product inside every dense convolution, one tile of registers at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from axfuse.ir.types import Array
 from axfuse.runtime.emulator.dot import dot_of
-from axfuse.runtime.emulator.views import ceil_div, round_up, zero_padded
+from axfuse.runtime.emulator.views import CACHE_LINE, ceil_div, round_up, zero_padded
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
-from axfuse.runtime.jit.values import Pointer
+from axfuse.runtime.jit.values import Index, Pointer
+
+Term: TypeAlias = tuple[Pointer, Pointer]
+"""One word of the first pixel's activations, and a word for each channel's weights."""
 
 UNROLL = 2
 """The most terms in one turn of the innermost loop."""
@@ -55,19 +58,30 @@ class Tile:
         words = np.ascontiguousarray(weight, dot.weight).view(np.int32)
         return words.reshape(-1, self.channels, words.shape[1]).swapaxes(1, 2)
 
+    def fetching(
+        self, terms: Iterable[Term], upcoming: Pointer, count: int, turn: Index, turns: int
+    ) -> Iterator[Term]:
+        """The same `count` terms, while one of `turns` parts of the next weights comes into cache.
+
+        Tiles that share weights each fetch a part, so memory is read at an even pace.
+        """
+        f, step = upcoming.function, ceil_div(self.channels, turns)
+        position = f.variable(f.index(turn * (count * step)))
+        for term in terms:
+            for offset in range(0, step, CACHE_LINE // 4):
+                (upcoming + position.value + offset).prefetch()
+            position.value += step
+            yield term
+
     def multiply(
         self,
         f: Function,
-        terms: Iterable[tuple[Pointer, Pointer]],
+        terms: Iterable[Term],
         pixel_stride: int,
         bias: Pointer | None,
         sums: Pointer,
     ) -> None:
-        """Write the tile's `sums`, as (pixel, channel).
-
-        Each term is one word of the first pixel's activations, and a word for each channel's
-        weights. `pixel_stride` counts activations.
-        """
+        """Write the tile's `sums`, as (pixel, channel). `pixel_stride` counts activations."""
         dot, lanes = dot_of(self.isa), self.isa.lanes
         starts = range(0, self.channels, lanes)
         zero = f.constant(0, np.int32, lanes)

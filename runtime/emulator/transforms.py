@@ -1,26 +1,28 @@
-"""Winograd's transforms for three taps and four outputs, scaled to whole numbers.
+"""Winograd's transforms for three taps, scaled to whole numbers.
 
 Along one axis, the inputs and the weights are each transformed, multiplied pairwise, and the
-products transformed back to four sums. Applied along both axes, every operand fits int16 and the
-result is the sum times 9 and a power of two, modulo 2**32. Since 9 has an inverse, the sum is
-exact whenever it still fits int32 after the power of two.
+products transformed back to a few sums. Applied along both axes, every operand fits int16 and the
+result is the sum times an odd number and a power of two, modulo 2**32. Since an odd number has an
+inverse, the sum is exact whenever it still fits int32 after the power of two.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from axfuse.runtime.jit.values import Value
-
-OUTPUTS = 4
 
 
 @dataclass(frozen=True)
 class Transform:
     """No row of `weights` or `inputs` may magnify more than 15 times, or int16 would overflow."""
 
+    stride: int
+    side: int
+    """The outputs along one axis of a patch."""
     weights: Sequence[Sequence[int]]
-    inputs: Callable[[Sequence[Value]], list[Value]]
-    outputs: Callable[[Sequence[Value]], list[Value]]
+    inputs: Callable[[Sequence[Value]], list[Value]] = field(repr=False)
+    outputs: Callable[[Sequence[Value]], list[Value]] = field(repr=False)
+    odd_factor: int
     spare_bits: int
 
     @property
@@ -29,7 +31,7 @@ class Transform:
         return len(self.weights)
 
     def unscaled(self, x: Value) -> Value:
-        return x * pow(9, -1, 2**32) >> self.spare_bits
+        return x * pow(self.odd_factor, -1, 2**32) >> self.spare_bits
 
 
 def _adjacent_inputs(x: Sequence[Value]) -> list[Value]:
@@ -41,6 +43,14 @@ def _adjacent_inputs(x: Sequence[Value]) -> list[Value]:
 def _adjacent_outputs(x: Sequence[Value]) -> list[Value]:
     a, b, c, d = x[1] + x[2], x[1] - x[2], x[3] + x[4], x[3] - x[4]
     return [x[0] + a + c, b + d * 2, a + c * 4, b + d * 8 + x[5] * 2]
+
+
+def _small_inputs(x: Sequence[Value]) -> list[Value]:
+    return [x[0] - x[2], x[1] + x[2], x[2] - x[1], x[1] - x[3]]
+
+
+def _small_outputs(x: Sequence[Value]) -> list[Value]:
+    return [x[0] + x[1] + x[2], x[1] - x[2] - x[3]]
 
 
 def _strided_inputs(x: Sequence[Value]) -> list[Value]:
@@ -55,21 +65,36 @@ def _strided_outputs(x: Sequence[Value]) -> list[Value]:
     return [total + odd for total, odd in zip(even, x[5:], strict=True)]
 
 
-TRANSFORMS = {
+TRANSFORMS = (
     # F(4, 3) at the points 0, 1, -1, 2, -2 and infinity: 36 products for 144.
-    (1, 1): Transform(
-        ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 12)),
-        _adjacent_inputs,
-        _adjacent_outputs,
+    Transform(
+        stride=1,
+        side=4,
+        weights=((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 12)),
+        inputs=_adjacent_inputs,
+        outputs=_adjacent_outputs,
+        odd_factor=9,
         spare_bits=6,
+    ),
+    # F(2, 3) at 0, 1, -1 and infinity: 16 products for 36, from fewer weights.
+    Transform(
+        stride=1,
+        side=2,
+        weights=((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)),
+        inputs=_small_inputs,
+        outputs=_small_outputs,
+        odd_factor=1,
+        spare_bits=2,
     ),
     # The outer taps meet only even inputs, which is F(4, 2) at 0, 1, -1, 2 and infinity. The
     # middle tap multiplies the odd inputs as they are: 81 products for 144.
-    (2, 2): Transform(
-        ((3, 0, 0), (-3, 0, -3), (-1, 0, 1), (1, 0, 2), (0, 0, 6), *[(0, 6, 0)] * OUTPUTS),
-        _strided_inputs,
-        _strided_outputs,
+    Transform(
+        stride=2,
+        side=4,
+        weights=((3, 0, 0), (-3, 0, -3), (-1, 0, 1), (1, 0, 2), (0, 0, 6), *[(0, 6, 0)] * 4),
+        inputs=_strided_inputs,
+        outputs=_strided_outputs,
+        odd_factor=9,
         spare_bits=2,
     ),
-}
-"""By the convolution's strides."""
+)

@@ -10,52 +10,66 @@ from axfuse.runtime.emulator.bands import Band, Pixel
 from axfuse.runtime.emulator.conv import folded_bias
 from axfuse.runtime.emulator.dot import dot_of
 from axfuse.runtime.emulator.epilogue import Epilogue, sums_reader
-from axfuse.runtime.emulator.kernel import Kernel, Step, Task, chunks, counted
+from axfuse.runtime.emulator.kernel import Kernel, Step, Task
 from axfuse.runtime.emulator.tiles import UNROLL, Tile
-from axfuse.runtime.emulator.transforms import OUTPUTS, TRANSFORMS, Transform
+from axfuse.runtime.emulator.transforms import TRANSFORMS, Transform
 from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit.loops import counted
 from axfuse.runtime.jit.values import Index, Pointer, Value
 
 PATCHES = 20
 """Transformed weights are large, so each band uses them on about this many patches."""
 
-PREFETCH_WORDS = 1024
-"""They don't stay in cache from band to band either, so they are asked for this far ahead."""
+AHEAD = 1024
+"""Nor do they stay in cache from band to band, so they are fetched at least this far ahead."""
+
+FETCH = 12
+"""Bringing a weight from memory takes as long as using it on this many patches."""
 
 LEAST_SAVING = 48
 """Transforms pay when each sum needs this many fewer multiplications."""
 
 
-def suits(isa: Isa, conv: Conv, result: View) -> bool:
-    """Whether the result is exact, and likely to come sooner."""
-    window, transform = conv.window, TRANSFORMS.get(conv.window.strides)
-    if transform is None or (window.kernel, window.dilations) != ((3, 3), (1, 1)):
-        return False
+def best_transform(isa: Isa, conv: Conv, result: View) -> Transform | None:
+    """The fastest one whose result is exact, unless multiplying directly is faster still."""
+    window = conv.window
+    if (window.kernel, window.dilations) != ((3, 3), (1, 1)):
+        return None
     if conv.depthwise or dot_of(isa).weight is not np.int16:
-        return False
+        return None
     (height, width, _), depth = result.size, conv.weight.shape[3]
-    patches = ceil_div(height, OUTPUTS) * ceil_div(width, OUTPUTS)
-    products = patches * transform.size**2 * round_up(depth, 2 * isa.lanes)
-    if patches < 4 or 9 * depth - products / (height * width) < LEAST_SAVING:
-        return False
     largest_sum = 128 * int(np.abs(conv.weight).sum(axis=(1, 2, 3), dtype=np.int64).max())
-    return largest_sum << transform.spare_bits < 2**31
+
+    def products_a_sum(transform: Transform) -> float:
+        patches = max(ceil_div(height, transform.side) * ceil_div(width, transform.side), FETCH)
+        return patches * transform.size**2 * round_up(depth, 2 * isa.lanes) / (height * width)
+
+    suitable = (
+        transform
+        for transform in TRANSFORMS
+        if window.strides == (transform.stride, transform.stride)
+        and largest_sum << transform.spare_bits < 2**31
+        and products_a_sum(transform) <= 9 * depth - LEAST_SAVING
+    )
+    return min(suitable, key=products_a_sum, default=None)
 
 
-def winograd(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Step:
+def winograd(
+    isa: Isa, conv: Conv, transform: Transform, inputs: Sequence[View], result: View
+) -> Step:
     source, *others = inputs
     height, width, channels = result.size
-    down, across = ceil_div(height, OUTPUTS), ceil_div(width, OUTPUTS)
+    down, across = ceil_div(height, transform.side), ceil_div(width, transform.side)
     rows = ceil_div(down, max(1, round(down * across / max(PATCHES, across))))
     tile = Tile.covering(isa, rows * across, channels)
     pixel = Pixel(np.int16, round_up(source.size[2], 2 * isa.lanes))
-    band = Band.over(source, conv.window, pixel, rows * OUTPUTS, OUTPUTS)
+    band = Band.over(source, conv.window, pixel, rows * transform.side, transform.side)
     epilogue, last = Epilogue.of(conv.formula, others, result)
-    kernel = Winograd(band, tile, epilogue)
+    kernel = Winograd(transform, band, tile, epilogue)
     # These whole numbers are exact in float32, which multiplies faster than integers do.
-    matrix = np.array(kernel.transform.weights, np.float32)
+    matrix = np.array(transform.weights, np.float32)
     taps = zero_padded(conv.weight, pixel.depth).reshape(channels, 9, -1).astype(np.float32)
     operands = (
         *band.operands(source, conv.zero_point),
@@ -66,23 +80,20 @@ def winograd(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Step
         scratch(np.int32, band.rows * band.columns * tile.channels),
         *last,
     )
-    return Step(kernel, band.count, operands)
+    return Step(kernel, band.count, operands, ceil_div(channels, tile.channels))
 
 
 @dataclass(frozen=True)
 class Winograd(Kernel):
-    """Each patch of 4x4 outputs has its inputs transformed to one pixel in each of several planes.
+    """Each patch of outputs has its inputs transformed to one pixel in each of several planes.
 
     A plane, as (patch, channel), is then multiplied like a 1x1 convolution.
     """
 
+    transform: Transform
     band: Band
     tile: Tile
     epilogue: Epilogue
-
-    @property
-    def transform(self) -> Transform:
-        return TRANSFORMS[self.band.window.strides]
 
     @property
     def planes(self) -> int:
@@ -90,7 +101,7 @@ class Winograd(Kernel):
 
     @property
     def patches(self) -> int:
-        return self.band.rows * self.band.columns // OUTPUTS**2
+        return self.band.rows * self.band.columns // self.transform.side**2
 
     def plane(self, depth: int) -> int:
         """A plane's length. The extra keeps planes from competing for the same cache sets."""
@@ -102,7 +113,7 @@ class Winograd(Kernel):
         weights, bias, products, sums = (task.array(np.int32) for _ in range(4))
         writer = self.epilogue.bind(f, task)
         self._to_planes(f, pixels, planes)
-        for first, count in chunks(f, self.epilogue.channels, tile.channels):
+        for first, count in task.blocks(self.epilogue.channels, tile.channels):
             block = weights + first * (self.planes * band.pixel.depth // 2)
             self._multiply(f, planes, block, products)
             self._to_sums(f, products, bias + first, sums)
@@ -112,9 +123,10 @@ class Winograd(Kernel):
 
     def _each_patch(self, f: Function) -> Iterator[tuple[Value, Value, Value]]:
         """Each patch's number, and the row and column of its first output."""
-        across = self.band.columns // OUTPUTS
-        with f.loop(self.band.rows // OUTPUTS) as i, f.loop(across) as j:
-            yield i * across + j, i * OUTPUTS, j * OUTPUTS
+        side = self.transform.side
+        across = self.band.columns // side
+        with f.loop(self.band.rows // side) as i, f.loop(across) as j:
+            yield i * across + j, i * side, j * side
 
     def _to_planes(self, f: Function, pixels: Pointer, planes: Pointer) -> None:
         band, size, lanes = self.band, self.transform.size, 2 * f.isa.lanes
@@ -128,17 +140,17 @@ class Winograd(Kernel):
 
     def _multiply(self, f: Function, planes: Pointer, weights: Pointer, products: Pointer) -> None:
         tile, depth = self.tile, self.band.pixel.depth
-        with f.loop(self.planes) as plane, f.loop(0, self.patches, tile.pixels) as patch:
+        words, turns = depth // 2, ceil_div(self.patches, tile.pixels)
+        with f.loop(self.planes) as plane, f.loop(turns) as turn:
+            patch = turn * tile.pixels
             x = planes + plane * self.plane(depth) + patch * depth
-            w = weights + plane * (depth // 2 * tile.channels)
+            w = weights + plane * (words * tile.channels)
+            terms = ((x + i * 2, w + i * tile.channels) for i in counted(f, words, UNROLL))
+            fetching = tile.fetching(
+                terms, w + max(words * tile.channels, AHEAD), words, turn, turns
+            )
             target = products + plane * self.plane(tile.channels) + patch * tile.channels
-            tile.multiply(f, self._terms(f, x, w), depth, None, target)
-
-    def _terms(self, f: Function, x: Pointer, w: Pointer) -> Iterator[tuple[Pointer, Pointer]]:
-        for word in counted(f, self.band.pixel.depth // 2, UNROLL):
-            weights = w + word * self.tile.channels
-            (weights + PREFETCH_WORDS).prefetch()
-            yield x + word * 2, weights
+            tile.multiply(f, fetching, depth, None, target)
 
     def _to_sums(self, f: Function, products: Pointer, bias: Pointer, sums: Pointer) -> None:
         transform, columns, depth = self.transform, self.band.columns, self.tile.channels

@@ -137,7 +137,9 @@ class Function:
     def text(self, name: str) -> str:
         """An LLVM module that holds this function."""
         result = "void" if self.result is None else self.result.type
-        head = f"define {result} @{name}({', '.join(map(str, self.parameters))}) nounwind {{"
+        # A vector that is spilled to an aligned stack never straddles two cache lines.
+        attributes = f"nounwind alignstack({4 * self.isa.lanes})"
+        head = f"define {result} @{name}({', '.join(map(str, self.parameters))}) {attributes} {{"
         end = "ret void" if self.result is None else f"ret {self.result}"
         return "\n".join((*self._declarations, head, *self._slots, *self._lines, end, "}"))
 

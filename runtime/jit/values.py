@@ -153,6 +153,10 @@ class Value:
         position = self.function.index(index)
         return self.function.value(f"extractelement {self}, {position}", self.dtype)
 
+    def with_lane(self, index: int, scalar: Value) -> Value:
+        text = f"insertelement {self}, {scalar}, i32 {index}"
+        return self.function.value(text, self.dtype, self.lanes)
+
     def shuffle(self, lanes: Iterable[int], other: Value | None = None) -> Value:
         """Two or more chosen lanes of this vector, which `other` continues."""
         mask = [f"i32 {lane}" for lane in lanes]
@@ -212,10 +216,9 @@ class Pointer:
         text = f"load atomic {llvm_type(self.dtype)}, {self} acquire, align {self.dtype.itemsize}"
         return self.function.value(text, self.dtype)
 
-    def atomic_add(self, amount: int) -> Value:
+    def atomic_add(self, amount: Value) -> Value:
         """Add to an aligned counter that threads share, and give what it held before."""
-        step = self.function.constant(amount, self.dtype)
-        return self.function.value(f"atomicrmw add {self}, {step} acq_rel", self.dtype)
+        return self.function.value(f"atomicrmw add {self}, {amount} acq_rel", self.dtype)
 
     def store(self, value: Value) -> None:
         if value.dtype != self.dtype:

@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from axfuse.ir.device.formula import Formula, Step, exp2
-from axfuse.ir.device.layers import Conv, Map
+from axfuse.ir.device.layers import Channels, Conv, Map
+from axfuse.ir.graph import Builder
+from axfuse.ir.types import tensor
 from axfuse.ir.windows import Window
 from axfuse.runtime.emulator.engine import NativeSegment
 from axfuse.runtime.emulator.lowering import lower
@@ -67,44 +69,48 @@ def test_byte_products_do_not_saturate(isa):
     assert NativeSegment(programs.single_layer(conv, x.shape), isa)(x).item() == 7
 
 
-def extreme_conv(depth, stride):
+def extreme_conv(depth, stride, size):
     """Its sums on codes of -128 are as large as they can be, and the bias cancels them."""
     weight = np.full((2, 3, 3, depth), 127, np.int8)
     weight[1] = -127
     bias = 128 * weight.sum(axis=(1, 2, 3), dtype=np.int32) + np.int32(5)
     conv = Conv(weight, bias, np.zeros(depth, np.int8), Window((3, 3), (stride, stride)), Formula())
-    return programs.single_layer(conv, (1, 7 * stride + 3, 7 * stride + 3, depth))
+    return programs.single_layer(conv, (1, *[(size - 1) * stride + 3] * 2, depth))
 
 
-def uses_winograd(segment):
-    return isinstance(lower(segment, GENERIC).steps[0].kernel, Winograd)
+def patch_side(segment):
+    """How many outputs Winograd's transforms make along an axis, if they are used."""
+    kernel = lower(segment, GENERIC).steps[0].kernel
+    return kernel.transform.side if isinstance(kernel, Winograd) else None
 
 
 @every_form
-@pytest.mark.parametrize(("stride", "deepest"), [(1, 229), (2, 3669)])
-def test_the_largest_sums_are_exact(isa, stride, deepest):
+@pytest.mark.parametrize(("stride", "side", "deepest"), [(1, 4, 229), (1, 2, 3669), (2, 4, 3669)])
+def test_the_largest_sums_are_exact(isa, stride, side, deepest):
     for depth in (deepest, deepest + 1):
-        segment = extreme_conv(depth, stride)
-        assert uses_winograd(segment) == (depth == deepest)
+        segment = extreme_conv(depth, stride, 3 * side + 2)
+        assert (patch_side(segment) == side) == (depth == deepest)
         assert (
             NativeSegment(segment, isa)(np.full(segment.inputs[0].shape, -128, np.int8)) == 5
         ).all()
 
 
 @every_form
-@pytest.mark.parametrize("stride", [1, 2])
-def test_the_lowest_bits_of_3x3_sums_are_exact(isa, stride):
+@pytest.mark.parametrize(
+    ("stride", "side", "size"), [(1, 4, (45, 30)), (1, 2, (7, 7)), (2, 4, (45, 30))]
+)
+def test_the_lowest_bits_of_3x3_sums_are_exact(isa, stride, side, size):
     # A few small weights keep the sums within int8, where no rounding can hide an error.
     rng, shape = np.random.default_rng(0), (24, 3, 3, 31)
     weight = rng.choice(np.array([-1, 0, 1], np.int8), shape, p=[0.005, 0.99, 0.005])
     window = Window((3, 3), (stride, stride), (1, 1, 1, 1))
     conv = Conv(weight, np.zeros(24, np.int32), np.full(31, 3, np.int8), window, Formula())
-    segment = programs.single_layer(conv, (2, 45, 30, 31))
-    assert uses_winograd(segment)
+    segment = programs.single_layer(conv, (2, *size, 31))
+    assert patch_side(segment) == side
     assert_exact(segment, programs.buffers_for(segment, rng), isa)
 
 
-@pytest.mark.parametrize("transform", TRANSFORMS.values())
+@pytest.mark.parametrize("transform", TRANSFORMS)
 def test_transformed_operands_fit_int16(transform):
     for matrix in (transform.weights, transform.inputs(np.eye(transform.size))):
         assert 128 * np.abs(matrix).sum(axis=1).max() ** 2 < 2**15
@@ -122,6 +128,36 @@ def test_images_of_many_bands(isa, depthwise, stride):
 
 
 @every_form
+@pytest.mark.parametrize(("depth", "pitch"), [(1, 1), (1, 4), (2, 3), (3, 3), (3, 4), (3, 5)])
+def test_stems_whose_pixels_do_not_fill_words(isa, depth, pitch):
+    rng = np.random.default_rng(2)
+    conv = programs.conv(rng, depth, 5, Window((2, 7), (2, 2), (1, 3, 0, 3)))
+    builder = Builder()
+    x = builder.input(tensor(np.int8, 1, 5, 33, pitch))
+    segment = programs.segment_of(builder, [builder.add(conv, builder.add(Channels(0, depth), x))])
+    assert_exact(segment, programs.buffers_for(segment, rng), isa)
+
+
+@every_form
+@pytest.mark.parametrize("window", [Window((9, 16)), Window((5, 5), (1, 3), dilations=(2, 2))])
+def test_large_depthwise_windows(isa, window):
+    rng = np.random.default_rng(3)
+    conv = programs.conv(rng, 19, 19, window, depthwise=True)
+    segment = programs.single_layer(conv, (1, 11, 26, 19))
+    assert_exact(segment, programs.buffers_for(segment, rng), isa)
+
+
+@every_form
+@pytest.mark.parametrize("scale", [0.25, -0.49, 0.99, 1.5, -1e6])
+def test_results_near_and_beyond_int32_saturate(isa, scale):
+    bias = np.array([2**31 - 1, 1 - 2**31, 100], np.int32)
+    finish = Formula((Step("mul", (0, floats(scale))),))
+    conv = Conv(np.zeros((3, 1, 1, 1), np.int8), bias, np.zeros(1, np.int8), Window((1, 1)), finish)
+    x = np.zeros((1, 1, 1, 1), np.int8)
+    assert_exact(programs.single_layer(conv, x.shape), [x], isa)
+
+
+@every_form
 def test_exp2_matches_to_its_last_bit(isa):
     # Each channel's first code is 0. Subtracting the reference's result there, and scaling the
     # difference up, turns one wrong bit into a saturated code.
@@ -130,6 +166,19 @@ def test_exp2_matches_to_its_last_bit(isa):
     layer = Map(Formula(tuple(Step(*step) for step in steps)))
     zeros = np.zeros((1, 1, 1, x.size), np.int8)
     assert not NativeSegment(programs.single_layer(layer, zeros.shape), isa)(zeros).any()
+
+
+@every_form
+def test_a_sigmoid_gate_along_a_wide_row(isa):
+    steps = (
+        ("mul", (0, floats(-0.05))),
+        ("exp2", (1,)),
+        ("add", (2, floats(1))),
+        ("div", (0, 3)),
+        ("add", (4, 1)),
+    )
+    segment = programs.single_layer(Map(Formula(tuple(Step(*x) for x in steps))), (1, 2, 301, 37))
+    assert_exact(segment, programs.buffers_for(segment, np.random.default_rng(4)), isa)
 
 
 @every_form

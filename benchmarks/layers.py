@@ -1,0 +1,122 @@
+"""Where the emulator's time goes: each layer of some compiled models, on one thread.
+
+Usage: python benchmarks/layers.py MODEL.axm...
+
+A Winograd layer multiplies less than its definition says, so it may exceed the peak.
+"""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from axfuse.ir.device.boundary import DeviceSegment
+from axfuse.ir.device.layers import Conv
+from axfuse.runtime import op
+from axfuse.runtime.emulator.dot import dot_of
+from axfuse.runtime.emulator.kernel import Step, layer
+from axfuse.runtime.emulator.lowering import lower
+from axfuse.runtime.emulator.placement import share_memory
+from axfuse.runtime.emulator.views import Constant, aligned
+from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.isa import Isa, select_isa
+from axfuse.runtime.jit.native import address_of, native
+
+PEAK_TURNS = 400_000
+PEAK_SUMS = 12
+
+
+def report(segment: DeviceSegment, rounds: int = 20) -> None:
+    """Print each step's best time for one image. Steps run in order, so caches are as in use."""
+    isa = select_isa()
+    if isa is None:
+        sys.exit("the NumPy reference has no kernels to time: unset AXFUSE_ISA")
+    steps = lower(segment, isa).steps
+    multiply = partial(native(_multiply, isa), np.ones(isa.lanes * PEAK_SUMS, np.int32))
+    *times, peak_time = _best_times([*_runners(steps, isa), multiply], rounds)
+    peak = PEAK_TURNS * PEAK_SUMS * isa.lanes * dot_of(isa).group / peak_time
+
+    def show(name: str, seconds: float, products: int) -> None:
+        speed = products / seconds
+        rates = f"{speed / 1e9:8.0f}{speed / peak:9.0%}" if products else ""
+        print(f"{name:<48}{1000 * seconds:8.3f}{rates}")
+
+    print(f"{f'{isa.name}: peak {peak / 1e9:.0f} GMAC/s':<48}{'ms':>8}{'GMAC/s':>8}{'of peak':>9}")
+    for step, seconds in zip(steps, times, strict=True):
+        show(_name(step), seconds, _products(step))
+    show("Total", sum(times), sum(map(_products, steps)))
+
+
+def _name(step: Step) -> str:
+    name = f"{type(step.kernel).__name__:<12}{'x'.join(map(str, step.operands[-1].size))}"
+    if isinstance(conv := step.layer, Conv):
+        _, height, width, depth = conv.weight.shape
+        name = f"{name:<26}{height}x{width}x{depth} stride {conv.window.strides[0]}"
+    return name
+
+
+def _products(step: Step) -> int:
+    if not isinstance(step.layer, Conv):
+        return 0
+    return step.layer.weight.size * math.prod(step.operands[-1].size[:2])
+
+
+def _runners(steps: Sequence[Step], isa: Isa) -> Iterator[Callable[[], object]]:
+    """They point into the steps' constants, so the steps must outlive them."""
+    uses = [[x.buffer for x in step.operands if type(x.buffer) is not Constant] for step in steps]
+    offsets, size = share_memory(uses)
+    arena = aligned(size)
+    arena[:] = np.random.default_rng(0).integers(-128, 128, size, np.int8)
+    for step in steps:
+        records = [
+            (0, address_of(x.buffer.data) + x.offset, *x.strides)
+            if isinstance(x.buffer, Constant)
+            else (1, offsets[x.buffer] + x.offset, *x.strides)
+            for x in step.operands
+        ]
+        kernel = native(layer, isa, step.kernel).address
+        yield native(_run_step, isa).bind(
+            kernel, step.bands, step.blocks, arena, np.array(records, np.int64)
+        )
+
+
+def _run_step(f: Function) -> None:
+    kernel, bands, blocks = (f.scalar(np.int64) for _ in range(3))
+    arena, records, bases = f.pointer(np.int8), f.pointer(np.int64), f.local(np.int64, 2)
+    bases[0], bases[1] = 0, arena.address
+    with f.loop(bands) as band:
+        f.call(kernel, bases, records, f.index(0), band, f.index(0), blocks)
+
+
+def _multiply(f: Function) -> None:
+    """Nothing but dot products, into independent sums."""
+    data, dot, lanes = f.pointer(np.int32), dot_of(f.isa), f.isa.lanes
+    totals = [f.variable((data + i * lanes).load(lanes)) for i in range(PEAK_SUMS)]
+    weights = data.load(lanes)
+    with f.loop(PEAK_TURNS):
+        for total in totals:
+            total.value = dot(total.value, total.value, weights)
+    for i, total in enumerate(totals):
+        data[i * lanes] = total.value
+
+
+def _best_times(runners: Sequence[Callable[[], object]], rounds: int) -> list[float]:
+    times = np.empty((rounds, len(runners)))
+    for turn, i in np.ndindex(times.shape):
+        start = time.perf_counter()
+        runners[i]()
+        times[turn, i] = time.perf_counter() - start
+    return list(times.min(axis=0))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    for path in sys.argv[1:]:
+        print(path)
+        for node in op.load(path).model.graph.nodes:
+            if isinstance(node.operator, DeviceSegment):
+                report(node.operator)

@@ -1,0 +1,93 @@
+"""Depthwise convolutions. Each channel has a lane, whose dot product runs down the window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial, reduce
+from operator import or_
+
+import numpy as np
+
+from axfuse.ir.device.layers import Conv
+from axfuse.runtime.emulator.bands import Band, Pixel
+from axfuse.runtime.emulator.conv import folded_bias
+from axfuse.runtime.emulator.dot import dot_of
+from axfuse.runtime.emulator.epilogue import Epilogue, sums_reader
+from axfuse.runtime.emulator.kernel import Kernel, Step, Task
+from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up, scratch, zero_padded
+from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit.loops import chunks
+from axfuse.runtime.jit.values import Pointer, Value, Variable
+
+PIXELS = 8
+"""The most neighbours that are summed together, sharing their weights and inputs."""
+
+UNROLLED_COLUMNS = 7
+
+
+def depthwise(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Step:
+    dot, (source, *others) = dot_of(isa), inputs
+    _, width, channels = result.size
+    pixels = ceil_div(width, ceil_div(width, PIXELS))
+    # Numbers that are never negative share a word without masking.
+    pixel = Pixel(np.int32, round_up(channels, isa.lanes), 0 if dot.activation is np.int8 else 128)
+    band = Band.over(source, conv.window, pixel, column_unit=pixels)
+    epilogue, last = Epilogue.of(conv.formula, others, result)
+    height = round_up(conv.window.kernel[0], dot.group)
+    taps = zero_padded(zero_padded(conv.weight[..., 0], height, axis=1), pixel.depth, axis=0)
+    words = taps.reshape(pixel.depth, height // dot.group, dot.group, -1).transpose(1, 3, 0, 2)
+    operands = (
+        *band.operands(source, conv.zero_point),
+        constant(words.astype(dot.weight)),
+        folded_bias(conv, pixel.shift, pixel.depth),
+        scratch(np.int32, band.columns * pixel.depth),
+        *last,
+    )
+    return Step(Depthwise(band, pixels, epilogue), band.count, operands)
+
+
+@dataclass(frozen=True)
+class Depthwise(Kernel):
+    band: Band
+    pixels: int
+    epilogue: Epilogue
+
+    def emit(self, f: Function, task: Task) -> None:
+        band, depth, lanes = self.band, self.band.pixel.depth, f.isa.lanes
+        pixels = band.fill(f, task)
+        weights, bias, sums = (task.array(np.int32) for _ in range(3))
+        writer = self.epilogue.bind(f, task)
+        with band.each_row(f, task) as (row, y):
+            with f.loop(0, band.columns, self.pixels) as column, f.loop(0, depth, lanes) as channel:
+                totals = [f.variable((bias + channel).load(lanes)) for _ in range(self.pixels)]
+                self._convolve(
+                    f, pixels + band.corner(row, column) + channel, weights + channel, totals
+                )
+                for i, total in enumerate(totals):
+                    sums[(column + i) * depth + channel] = total.value
+            writer.write(y, sums_reader(sums, f.index(0), depth))
+
+    def _convolve(
+        self, f: Function, corner: Pointer, weights: Pointer, totals: Sequence[Variable]
+    ) -> None:
+        band, dot = self.band, dot_of(f.isa)
+        (height, width), (down, across) = band.window.kernel, band.window.dilations
+        for top, rows in chunks(f, height, dot.group):
+            for left, columns in chunks(f, width, UNROLLED_COLUMNS):
+                start = corner + band.offset(top * down, left * across)
+                taps = weights + (top // dot.group * width + left) * band.pixel.depth
+                vectors = [(taps + j * band.pixel.depth).load(f.isa.lanes) for j in range(columns)]
+                stack = cache(partial(self._stack, start, rows))
+                for i, total in enumerate(totals):
+                    for j, vector in enumerate(vectors):
+                        word = stack(i * band.window.strides[1] + j * across)
+                        total.value = dot(total.value, word, vector)
+
+    def _stack(self, start: Pointer, rows: int, column: int) -> Value:
+        """Some rows of a column of the window, with one word for each channel."""
+        band, isa = self.band, start.function.isa
+        bits, down = 32 // dot_of(isa).group, band.window.dilations[0]
+        numbers = [(start + band.offset(i * down, column)).load(isa.lanes) for i in range(rows)]
+        if not band.pixel.shift:
+            numbers = [x & (2**bits - 1) for x in numbers]
+        return reduce(or_, (x << i * bits for i, x in enumerate(numbers)))

@@ -1,0 +1,52 @@
+"""How large a formula's result can be, which tells whether it needs clamping as a float."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+from axfuse.ir.device.formula import EXP2_LIMIT, Formula
+
+Range: TypeAlias = tuple[float, float]
+
+SUM: Range = (-(2.0**31), 2.0**31)
+CODE: Range = (-128, 127)
+LARGEST = 2.0**100
+"""Far enough below float32's limit that rounding cannot reach it."""
+SLACK = 2.0**-22
+"""More than one float32 operation rounds by, relative to its result."""
+
+_EXTREME_AT_CORNERS: Mapping[str, Callable[[float, float], float]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "min": min,
+    "max": max,
+}
+
+
+def fits_int32(formula: Formula, sums: int, codes: int) -> bool:
+    """Whether the result is a number well within int32, whatever values the inputs have."""
+    ranges = [SUM] * sums + [CODE] * codes
+    for step in formula.steps:
+        operands = [
+            ranges[x] if isinstance(x, int) else (float(x.min()), float(x.max()))
+            for x in step.operands
+        ]
+        if not all(abs(end) < LARGEST for ends in operands for end in ends):
+            return False
+        ranges.append(_result(step.operation, *operands))
+    return all(abs(end) < 2**30 for end in ranges[-1])
+
+
+def _result(operation: str, *operands: Range) -> Range:
+    if operation == "exp2":
+        return 0, 2 ** (float(EXP2_LIMIT) + 1)
+    if operation == "div" and operands[1][0] < 1 / LARGEST and operands[1][1] > -1 / LARGEST:
+        return -math.inf, math.inf
+    corners = [_EXTREME_AT_CORNERS[operation](*pair) for pair in itertools.product(*operands)]
+    low, high = min(corners), max(corners)
+    # The last term covers rounding near zero, where float32 has fewer digits.
+    return low - abs(low) * SLACK - 2.0**-126, high + abs(high) * SLACK + 2.0**-126
