@@ -44,10 +44,11 @@ class NativeSegment:
         self._inputs, self._outputs = segment.inputs, segment.outputs
         homes, self._workspace_sizes = _homes(plan)
         self._constants = [buffer for buffer in homes if isinstance(buffer, Constant)]
-        steps: list[tuple[int, int, int]] = []
+        steps: list[tuple[int, ...]] = []
         records: list[int] = []
         for step in plan.steps:
-            steps.append((native(layer, isa, step.kernel).address, step.bands, len(records)))
+            address = native(layer, isa, step.kernel).address
+            steps.append((address, step.bands, step.blocks, len(records)))
             for view in step.operands:
                 base, offset = homes[view.buffer]
                 records += (base, offset + view.offset, *view.strides)
@@ -55,7 +56,8 @@ class NativeSegment:
         self._walk = native(walk, isa)
         self._phases = len(steps) * segment.inputs[0].shape[0]
         worth_waking = sum(map(_work, segment.program.nodes)) // WORK_PER_THREAD
-        self._most_threads = max(1, min(worth_waking, max(step.bands for step in plan.steps)))
+        most_tasks = max(step.bands * step.blocks for step in plan.steps)
+        self._most_threads = max(1, min(worth_waking, most_tasks))
         self._idle_workspaces: list[list[NDArray[np.int8]]] = []
 
     def __call__(self, *buffers: Any) -> Any:

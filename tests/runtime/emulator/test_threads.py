@@ -14,7 +14,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from axfuse.ir.windows import Window
 from axfuse.runtime import emulator, op
+from axfuse.runtime.emulator.lowering import lower
 from axfuse.runtime.emulator.team import team
 from axfuse.runtime.jit.isa import ISAS
 from support import pipelines, programs
@@ -217,3 +219,15 @@ def test_memory_is_flat_over_frames_sizes_and_threads(demo_axm, monkeypatch):
         assert frames(430, 400) - settled < 200_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_threads_divide_the_channels_of_a_small_map(monkeypatch, kernel, threads):
+    monkeypatch.setenv("AXFUSE_THREADS", str(threads))
+    rng = np.random.default_rng(0)
+    conv = programs.conv(rng, 64, 250, Window((kernel, kernel)))
+    segment = programs.single_layer(conv, (2, 14, 14, 64), rng=rng)
+    (buffer,), run = programs.buffers_for(segment, rng), eager(segment, BEST)
+    assert lower(segment, BEST).steps[0].blocks > 1
+    assert_same_bits(run_guarded(run, [buffer], Guards()), segment(buffer))
