@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -130,7 +130,16 @@ class Dequantize(Transfer):
         return (self.info.float_type,)
 
 
-class DeviceSegment(Primitive):
+class Segment(Primitive):
+    """What a back end runs. Each kind has `inputs`, `outputs`, and the name of its `backend`."""
+
+    if TYPE_CHECKING:  # Not fields, so that each kind declares its own, in its own order.
+        inputs: tuple[TensorInfo, ...] = field(init=False)
+        outputs: tuple[TensorInfo, ...] = field(init=False)
+        backend: str = field(init=False)
+
+
+class DeviceSegment(Segment):
     """One run of the device: padded buffers in, padded buffers out.
 
     `program` is a graph of layers over the unpadded tensors. It is checked here, so a segment
@@ -140,6 +149,8 @@ class DeviceSegment(Primitive):
     program: Graph
     inputs: tuple[TensorInfo, ...] = field(repr=False)
     outputs: tuple[TensorInfo, ...] = field(repr=False)
+
+    backend = "emulator"
 
     def __post_init__(self) -> None:
         program = self.program

@@ -1,0 +1,107 @@
+"""The emulator as a back end, with boards that remember their settings."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakValueDictionary
+
+from axfuse.ir.device.boundary import DeviceSegment, Segment
+from axfuse.ir.threads import fork_safe_lock
+from axfuse.ir.types import Array
+from axfuse.passes.target import TARGETS
+from axfuse.runtime import emulator
+from axfuse.runtime.backends.base import Backend, Device, Instance
+from axfuse.runtime.environment import emulated_boards
+from axfuse.runtime.jit.isa import Isa, select_isa
+
+_M2_BOARDS = ("110m", "113m")
+_DEFAULTS = {"clock": 800, "mvm_limitation": 100}
+_ALLOWED = {"clock": (100, 200, 400, 600, 700, 800), "mvm_limitation": range(1, 101)}
+
+_loading = fork_safe_lock()
+
+
+@dataclass
+class EmulatedCore:
+    """Its settings change neither results nor speed."""
+
+    settings: dict[str, int] = field(default_factory=_DEFAULTS.copy)
+    writes: int = 0
+    runs: int = 0
+
+
+class Emulator(Backend):
+    name = "emulator"
+    target = TARGETS["emulator"]
+
+    def __init__(self) -> None:
+        self._cores: dict[tuple[Device, int], EmulatedCore] = {}
+        self._programs: WeakValueDictionary[tuple[int, Isa | None], _Program]
+        self._programs = WeakValueDictionary()
+
+    @property
+    def board_models(self) -> frozenset[str]:
+        return frozenset((*_M2_BOARDS, *emulated_boards()))
+
+    def devices(self) -> list[Device]:
+        return [
+            Device(f"emulator-{i}", x, "m2" if x in _M2_BOARDS else "pcie", self.target.cores)
+            for i, x in enumerate(emulated_boards())
+        ]
+
+    def core(self, device: Device, core: int) -> EmulatedCore:
+        """A core's settings as they stand, and how many writes and runs it has had."""
+        if core not in range(device.cores):
+            raise ValueError(f"{device.name} has cores 0 to {device.cores - 1}, not {core!r}")
+        return self._cores.setdefault((device, core), EmulatedCore())
+
+    def load(self, segment: Segment, device: Device, cores: tuple[int, ...]) -> Instance:
+        """Cores and pipelines that hold the same segment share its packed weights and arenas."""
+        if not isinstance(segment, DeviceSegment):
+            raise ValueError(f"the emulator cannot run a segment for {segment.backend!r}")
+        key = id(segment), select_isa()
+        with _loading:
+            program = self._programs.get(key) or _Program(segment, emulator.load(segment))
+            self._programs[key] = program
+        return _Instance(program, [self.core(device, core) for core in cores])
+
+    def read_setting(self, device: Device, core: int, key: str) -> int:
+        return self.core(device, core).settings[_known(key)]
+
+    def write_setting(self, device: Device, core: int, key: str, value: int) -> None:
+        if value not in (allowed := _ALLOWED[_known(key)]):
+            choices = "1 to 100" if isinstance(allowed, range) else ", ".join(map(str, allowed))
+            raise ValueError(f"{device.name} takes a {key} of {choices}, not {value!r}")
+        state = self.core(device, core)
+        state.settings[key] = value
+        state.writes += 1
+
+
+@dataclass(eq=False)
+class _Program:
+    segment: DeviceSegment
+    """Held so that its id stays unused for as long as this is found by it."""
+    run: Callable[..., Any]
+
+
+class _Instance(Instance):
+    def __init__(self, program: _Program, cores: Sequence[EmulatedCore]) -> None:
+        self._program: _Program | None = program
+        self._cores = cores
+
+    def run(self, *buffers: Array) -> Sequence[Array]:
+        if self._program is None:
+            raise ValueError("this instance is closed; load the segment again")
+        outputs = self._program.run(*buffers)
+        for core in self._cores:
+            core.runs += 1
+        return outputs if type(outputs) is tuple else (outputs,)
+
+    def close(self) -> None:
+        self._program = None
+
+
+def _known(key: str) -> str:
+    if key not in _DEFAULTS:
+        raise ValueError(f"no setting is called {key!r}; use {', '.join(_DEFAULTS)}")
+    return key
