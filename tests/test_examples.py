@@ -1,14 +1,17 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from axfuse.runtime import op
 
 FOLDER = Path(__file__).parent.parent / "examples"
 RESNET = FOLDER / "resnet18.py"
-SELF_CONTAINED = sorted(set(FOLDER.glob("*.py")) - {RESNET})
+RAY = FOLDER / "ray_data.py"
+SELF_CONTAINED = sorted(set(FOLDER.glob("*.py")) - {RESNET, RAY})
 
 
 def run(script, folder, *arguments):
@@ -21,6 +24,29 @@ def run(script, folder, *arguments):
 @pytest.mark.parametrize("script", SELF_CONTAINED, ids=lambda path: path.name)
 def test_an_example_runs_in_an_empty_folder(script, tmp_path):
     assert run(script, tmp_path).stdout
+
+
+def test_ray_gives_the_results_of_plain_calls_and_leaves_no_process(tmp_path, monkeypatch):
+    pytest.importorskip("ray", reason="needs the ray extra: pip install 'axfuse[ray]'")
+
+    monkeypatch.setenv("STARTED_BY_TEST", str(tmp_path))
+    try:
+        lines = run(RAY, tmp_path).stdout.splitlines()
+    finally:
+        started = [
+            process
+            for process in psutil.process_iter(["environ"])
+            if (process.info["environ"] or {}).get("STARTED_BY_TEST") == str(tmp_path)
+            and process.pid != os.getpid()
+        ]
+        _, left = psutil.wait_procs(started, timeout=20)
+        for process in left:
+            process.kill()
+    assert not left
+    detector, images = op.load(tmp_path / "shapes.axe"), sorted(tmp_path.glob("scenes/*.png"))
+    assert len(images) == 16
+    for image in images:
+        assert f"{image.relative_to(tmp_path)}: {len(detector(image))} found" in lines
 
 
 def test_resnet18_labels_a_photo(shared, tmp_path):

@@ -1,5 +1,6 @@
 """Opens onnxruntime sessions, all with the same settings."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -16,6 +17,9 @@ from axfuse.ir.threads import thread_count
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
+
+# onnxruntime reads this on import. Without it, it contacts its collector even with events off.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Every onnxruntime that axfuse accepts reads these. Newer ones are tried before they are used.
 _SAFE_IR_VERSION, _SAFE_OPSET = 10, 22

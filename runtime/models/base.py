@@ -75,6 +75,10 @@ class ForeignModel(ModelOperator):
         self._engine = self.open()
         self.content = self._engine.content
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The engine is shared, so its bytes are kept rather than the pickle's.
+        vars(self).update(state, content=state["_engine"].content)
+
     @property
     def signature(self) -> Signature:
         return self._engine.signature

@@ -13,7 +13,7 @@ import numpy as np
 from axfuse.ir.graph import Graph
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Operator, revision
-from axfuse.ir.threads import fork_safe_lock, thread_count
+from axfuse.ir.threads import fork_safe_lock
 from axfuse.ir.vision.geometry import ImageOperator
 from axfuse.ir.vision.image import Image, as_image
 from axfuse.passes.fusions import BUILT_IN
@@ -21,8 +21,10 @@ from axfuse.passes.manager import Pass
 from axfuse.runtime.kernels.opencl.devices import warn_if_unavailable
 from axfuse.runtime.pipeline.describing import describe
 from axfuse.runtime.pipeline.executor import Executor
-from axfuse.runtime.pipeline.frames import in_order
+from axfuse.runtime.pipeline.frames import default_workers, run_batch
 from axfuse.runtime.pipeline.lowering import Composite, Lowering, Values
+from axfuse.runtime.pipeline.sources import as_source
+from axfuse.runtime.pipeline.streams import Stream
 
 POLICIES = ("auto", "none", "cpu", "opencl")
 
@@ -68,13 +70,22 @@ class Pipeline(Composite):
         return self._current_plan()(args, kwargs)
 
     def batch(self, images: Iterable[Any]) -> list[Any]:
-        """Each image's result, in order. Threads take a frame each, unless a step is stateful."""
-        if isinstance(images, str | bytes | os.PathLike | Image) or (
-            isinstance(images, np.ndarray) and images.ndim < 4 and self._current_plan().takes_image
-        ):
+        """Each image's result, in order. Threads take a frame each."""
+        if isinstance(images, str | bytes | os.PathLike) or self._is_one_image(images):
             raise TypeError("batch takes a list of images; for one image, call the pipeline itself")
-        workers = 1 if any(step.stateful for step in self.walk()) else thread_count()
-        return list(in_order(self, images, min(workers, length_hint(images, workers))))
+        workers = default_workers()
+        return run_batch(self, images, min(workers, length_hint(images, workers)))
+
+    def stream(self, source: Any, max_in_flight: int | None = None) -> Stream:
+        """`(image, result)` for each frame of a video, folder, camera, address or iterable."""
+        frames = as_source([source] if self._is_one_image(source) else source)
+        return Stream(self, frames, default_workers(), max_in_flight)
+
+    def _is_one_image(self, given: Any) -> bool:
+        if isinstance(given, Image) or hasattr(given, "getpixel"):  # The latter is PIL's.
+            return True
+        is_array = isinstance(given, np.ndarray) or hasattr(given, "detach")
+        return is_array and given.ndim < 4 and self._current_plan().takes_image
 
     def optimized(self, policy: str = "auto", extra: Iterable[Pass] = ()) -> Self:
         """A fused copy that gives the same answers. `extra` adds your own rules and passes."""

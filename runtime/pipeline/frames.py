@@ -1,37 +1,86 @@
 """Runs many frames, one on each thread, and keeps their order."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, nullcontext
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
+from axfuse.ir.threads import thread_count
 from axfuse.runtime.emulator.team import single_threaded
+from axfuse.runtime.pipeline.turns import Line, Turn, current_turn
+from axfuse.runtime.scheduler.scheduler import current
+
+FRAMES_PER_WORKER = 2
+"""A frame in reserve for each keeps them busy."""
 
 
-def in_order(run: Callable[[Any], Any], frames: Iterable[Any], workers: int) -> Iterator[Any]:
+def default_workers() -> int:
+    return current().num_workers or thread_count()
+
+
+class Workers:
+    """Threads that take a frame each, in the context of the code that made them."""
+
+    def __init__(self, run: Callable[[Any], Any], count: int) -> None:
+        self._run, self._line = run, Line()
+        self._pool = ThreadPoolExecutor(count, "axfuse-frame")
+        with single_threaded() if count > 1 else nullcontext():
+            self._context = copy_context()
+
+    def submit(self, frame: Any) -> Future[Any]:
+        return self._pool.submit(self._context.copy().run, self._work, frame, self._line.join())
+
+    def close(self) -> None:
+        """Drop the frames that have not begun, and wait for the others."""
+        self._line.close()
+        self._pool.shutdown(cancel_futures=True)
+
+    def _work(self, frame: Any, turn: Turn) -> Any:
+        current_turn.set(turn)
+        try:
+            return self._run(frame)
+        except BaseException:
+            self._line.close(at=turn)
+            raise
+        finally:
+            self._line.leave(turn)
+
+
+def run_batch(run: Callable[[Any], Any], frames: Iterable[Any], count: int) -> list[Any]:
     """Each frame's result. Frames are read only a little ahead, and the first error ends it."""
-    if workers <= 1:
-        yield from (_numbered(run, index, frame) for index, frame in enumerate(frames))
-        return
+    if count <= 1:
+        return [naming(partial(run, frame), index) for index, frame in enumerate(frames)]
+    results: list[Any] = []
     pending: deque[Future[Any]] = deque()
-    pool = ThreadPoolExecutor(workers, "axfuse-frame")
-    try:
-        for index, frame in enumerate(frames):
-            with single_threaded():
-                context = copy_context()
-            pending.append(pool.submit(context.run, _numbered, run, index, frame))
-            if len(pending) >= 2 * workers:  # A frame in reserve for each keeps them busy.
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with closing(Workers(run, count)) as workers:
+        for frame in frames:
+            pending.append(workers.submit(frame))
+            if len(pending) >= FRAMES_PER_WORKER * count:
+                results.append(naming(pending.popleft().result, len(results)))
+        for future in pending:
+            results.append(naming(future.result, len(results)))
+    return results
 
 
-def _numbered(run: Callable[[Any], Any], index: int, frame: Any) -> Any:
+def naming(result: Callable[[], Any], index: int, origin: str = "") -> Any:
+    """A frame's result. Its error keeps its type, and says which frame it was."""
     try:
-        return run(frame)
+        return result()
     except Exception as error:
-        error.add_note(f"in frame {index}, counting from 0")
+        _amend(error, f"in frame {index}, counting from 0" + (origin and f", from {origin}"))
         raise
+
+
+def _amend(error: Exception, place: str) -> None:
+    """Add to the message, unless the arguments are data, as a `KeyError`'s are."""
+    is_plain = type(error).__str__ in (BaseException.__str__, OSError.__str__, NameError.__str__)
+    is_plain |= type(error) is AttributeError
+    if isinstance(error, OSError) and error.strerror:
+        error.strerror += f" ({place})"
+    elif is_plain and list(map(type, error.args)) in ([], [str]):
+        error.args = (f"{str(error).rstrip()} ({place})".lstrip(),)
+    if place not in str(error):
+        error.add_note(place)

@@ -41,20 +41,6 @@ def test_the_first_error_keeps_its_type_and_names_its_frame(monkeypatch, threads
         op.seq(op.operator(lambda x: 1 / x)).batch([1, 2, 0, 4, 0])
 
 
-def test_a_stateful_step_sees_frames_in_order_on_the_callers_thread():
-    seen = []
-
-    class BatchTracker(op.Operator):
-        stateful = True
-
-        def __call__(self, x):
-            seen.append((x, threading.get_ident()))
-            return x
-
-    op.seq(op.seq(BatchTracker())).batch(range(20))
-    assert seen == [(x, threading.get_ident()) for x in range(20)]
-
-
 @pytest.mark.parametrize("image", ["street.jpg", noise(8, 8)], ids=["path", "array"])
 def test_one_image_is_not_taken_for_a_batch(image):
     with pytest.raises(TypeError, match="list of images"):
