@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 from axfuse.compiler.config import CompilerConfig, amended, checked
+from axfuse.compiler.delegation import delegate, own_compiler
 from axfuse.compiler.importer import SourceModel
 from axfuse.compiler.placement import Placement, place
 from axfuse.compiler.quantizer import adopt_scales, quantize_model
@@ -25,7 +26,7 @@ from axfuse.runtime.models import CompiledModel
 
 
 class QuantizedModel(CompiledModel):
-    """Callable like the source model, on the emulator. `compile` writes it to a file."""
+    """Callable like the source model, on its target. `compile` writes it to a file."""
 
     config: CompilerConfig = field(default_factory=CompilerConfig, repr=False, kw_only=True)
     report: Report = field(default_factory=Report, repr=False, kw_only=True)
@@ -85,11 +86,16 @@ def _quantize(
     preprocess: Preprocess | None,
     config: CompilerConfig,
 ) -> QuantizedModel:
+    backend = own_compiler(config.target)
+    if backend and data is None:
+        raise CompileError(f"the target {config.target!r} needs calibration samples, not None")
     with closing(read_samples(data, preprocess)) as samples:
         first = cache(lambda: None if data is None else next(samples))
         placement = place(source, config, first)
         if (sample := first()) is None:
             model, report = adopt_scales(placement), Report()
+        elif backend:
+            model, report = delegate(placement, chain([sample], samples), backend, config)
         else:
             selection = Selection(EFFORTS[config.effort])
             model, report = quantize_model(placement, chain([sample], samples), selection)

@@ -4,13 +4,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from axfuse.compiler.probing import Probe
 from axfuse.compiler.quantization.statistics import PIXEL_STEPS, Statistics
 from axfuse.compiler.quantization.survey import Survey
 from axfuse.compiler.samples import Sample, in_batches
-from axfuse.compiler.selection import Selection
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.signature import Signature
@@ -23,9 +22,15 @@ _BYTES_IN_FLIGHT = 2**29
 _Seen: TypeAlias = dict[Value, Statistics]
 
 
+class Keeper(Protocol):
+    """Is offered each sample's inputs, and keeps what later passes need."""
+
+    def offer(self, inputs: list[Array]) -> None: ...
+
+
 @dataclass(eq=False)
 class Calibrated:
-    selection: Selection
+    selection: Keeper
     statistics: _Seen = field(default_factory=dict)
     input_ranges: dict[str, list[float]] = field(default_factory=dict)
     """The lowest and highest element of each numeric input of the model."""
@@ -46,7 +51,7 @@ def calibrate(
     entering: Iterable[Value],
     inner: Iterable[Value],
     samples: Iterable[Sample],
-    selection: Selection,
+    selection: Keeper,
 ) -> Calibrated:
     """Watch the tensors that enter the device, which may be images, and those inside it."""
     watched = dict.fromkeys(inner, ()) | dict.fromkeys(entering, PIXEL_STEPS)

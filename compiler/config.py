@@ -12,7 +12,7 @@ from axfuse.compiler.selection import EFFORTS
 from axfuse.ir.errors import CompileError
 from axfuse.ir.types import Array
 from axfuse.passes.manager import Pass
-from axfuse.passes.target import TARGETS
+from axfuse.runtime.backends.registry import backend_names, get_backend, is_backend
 
 _PACKAGING = ("model_name", "model_metadata", "output_axm_format")
 _ALLOTMENT = ("aipu_cores_used", "resources_used")
@@ -40,10 +40,11 @@ class CompilerConfig:
                 raise CompileError(f"{key} must be {wanted}, not {getattr(self, key)!r}")
 
     def _rules(self) -> dict[str, tuple[Any, str]]:
-        cores = TARGETS[self.target].cores if _is_target(self.target) else 0
+        known = is_backend(self.target)
+        cores = get_backend(self.target).target.cores if known else 0
         return {
             "model_name": (_is_file_name, "a name with no folder in it"),
-            "target": (_is_target, " or ".join(map(repr, TARGETS))),
+            "target": (is_backend, "" if known else " or ".join(map(repr, backend_names()))),
             "input_shapes": (
                 lambda x: _is_mapping(x, lambda shape: _is_list(shape, _is_size)),
                 "a mapping from input names to shapes of positive sizes",
@@ -108,10 +109,6 @@ def _is_array(x: object) -> bool:
 
 def _is_size(x: object) -> bool:
     return isinstance(x, Integral) and not isinstance(x, bool) and int(x) > 0
-
-
-def _is_target(x: object) -> bool:
-    return isinstance(x, str) and x in TARGETS
 
 
 def _is_file_name(x: object) -> bool:

@@ -18,7 +18,8 @@ from axfuse.ir.signature import Signature
 from axfuse.passes.manager import run_passes
 from axfuse.passes.partition import DeviceRegion, Partition, partition
 from axfuse.passes.simplify import legalize, simplify
-from axfuse.passes.target import TARGETS, Target
+from axfuse.passes.target import Target
+from axfuse.runtime.backends.registry import get_backend
 
 FirstSample: TypeAlias = Callable[[], Sample | None]
 
@@ -84,7 +85,7 @@ def place(
         model = replace(model, graph=rounding_as_clips(model.graph))
     # Users' passes see the simplified model, before it is bent to the device's operators.
     graph = run_passes(model.graph, [simplify, *config.passes, legalize])
-    target = TARGETS[config.target]
+    target = get_backend(config.target).target
     parts = partition(graph, target, config.keep_on_host)
     placement = Placement(replace(model, graph=graph), target, parts, prequantized, ending)
     device = [node for region in placement.regions.values() for node in region.nodes]

@@ -11,7 +11,7 @@ from axfuse.ir.graph import Graph
 class Model:
     """The graph's inputs carry their names. Outputs are named here, since passes replace them.
 
-    In a compiled model, every node is a `HostSegment`, a `DeviceSegment` or a `Transfer`.
+    In a compiled model, every node is a `HostSegment`, a `Segment` or a `Transfer`.
     """
 
     graph: Graph

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from axfuse.ir.device.boundary import DeviceSegment
+from axfuse.ir.device.boundary import Segment
 from axfuse.ir.graph import Node
 
 
@@ -76,5 +76,15 @@ def timed(node: Node, step: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+@contextmanager
+def untimed() -> Iterator[None]:
+    """Leave the block, such as a wait for a core, out of the step that it is in."""
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        _clock.accounted += time.perf_counter() - start
+
+
 def _on_device(node: Node) -> bool:
-    return isinstance(node.operator, DeviceSegment)
+    return isinstance(node.operator, Segment)

@@ -1,5 +1,6 @@
 """The way to the device and back: quantize, pad, the segment itself, depad, dequantize."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from axfuse.ir.device.layers import LAYERS
-from axfuse.ir.graph import Graph
+from axfuse.ir.graph import Builder, Graph, Value
 from axfuse.ir.interpreter import as_result, evaluate
 from axfuse.ir.operator import Primitive
 from axfuse.ir.types import Array, Padding, Quantization, TensorType
@@ -134,9 +135,18 @@ class Segment(Primitive):
     """What a back end runs. Each kind has `inputs`, `outputs`, and the name of its `backend`."""
 
     if TYPE_CHECKING:  # Not fields, so that each kind declares its own, in its own order.
-        inputs: tuple[TensorInfo, ...] = field(init=False)
-        outputs: tuple[TensorInfo, ...] = field(init=False)
-        backend: str = field(init=False)
+
+        @property
+        def inputs(self) -> tuple[TensorInfo, ...]: ...
+        @property
+        def outputs(self) -> tuple[TensorInfo, ...]: ...
+        @property
+        def backend(self) -> str: ...
+
+    def infer(self, *buffers: TensorType) -> tuple[TensorType, ...]:
+        for buffer, info in zip(buffers, self.inputs, strict=True):
+            _expect(buffer, info.padded_type)
+        return tuple(info.padded_type for info in self.outputs)
 
 
 class DeviceSegment(Segment):
@@ -163,7 +173,11 @@ class DeviceSegment(Segment):
             if len(values) != len(infos) or not values:
                 raise ValueError(f"{len(infos)} buffers are described for {len(values)} tensors")
             for value, info in zip(values, infos, strict=True):
-                _check_buffer(info, value.type)
+                check_buffer(info)
+                if value.type.dtype != np.int8 or value.type.dims != info.unpadded_shape:
+                    raise ValueError(
+                        f"buffer {info.name!r} holds {info.unpadded_shape}, not {value.type}"
+                    )
         if len({info.shape[0] for info in self.inputs}) != 1:
             raise ValueError("a segment's inputs must have one batch size")
 
@@ -173,10 +187,15 @@ class DeviceSegment(Segment):
         outputs = zip(evaluate(self.program, *inputs), self.outputs, strict=True)
         return as_result([info.pad(codes) for codes, info in outputs])
 
-    def infer(self, *buffers: TensorType) -> tuple[TensorType, ...]:
-        for buffer, info in zip(buffers, self.inputs, strict=True):
-            _expect(buffer, info.padded_type)
-        return tuple(info.padded_type for info in self.outputs)
+
+def add_segment(builder: Builder, segment: Segment, inputs: Sequence[Value]) -> list[Value]:
+    """Append the whole way from float inputs to float results."""
+    buffers = [
+        builder.add(Pad(info), builder.add(Quantize(info), value))
+        for info, value in zip(segment.inputs, inputs, strict=True)
+    ]
+    results = zip(segment.outputs, builder.node(segment, *buffers).outputs, strict=True)
+    return [builder.add(Dequantize(info), builder.add(Depad(info), x)) for info, x in results]
 
 
 def _expect(given: TensorType, expected: TensorType) -> None:
@@ -184,14 +203,14 @@ def _expect(given: TensorType, expected: TensorType) -> None:
         raise ValueError(f"expected {expected}, not {given}")
 
 
-def _check_buffer(info: TensorInfo, held: TensorType) -> None:
+def check_buffer(info: TensorInfo) -> None:
     if len(info.shape) != 4 or np.shape(info.padding) != (4, 2) or np.min(info.padding) < 0:
         raise ValueError(f"buffer {info.name!r} needs four axes, each padded by zero or more")
     if any(info.padding[0]):
         raise ValueError(f"buffer {info.name!r} has padding on its batch axis")
-    if held.dtype != np.int8 or held.dims != info.unpadded_shape or min(held.dims) < 1:
-        raise ValueError(f"buffer {info.name!r} holds {info.unpadded_shape}, not {held}")
-    if {np.shape(info.scale), np.shape(info.zero_point)} - {(), held.dims[3:]}:
+    if min(info.unpadded_shape) < 1:
+        raise ValueError(f"buffer {info.name!r} holds {info.unpadded_shape}, which is empty")
+    if {np.shape(info.scale), np.shape(info.zero_point)} - {(), info.unpadded_shape[3:]}:
         raise ValueError(f"buffer {info.name!r} needs one scale and zero point, or one per channel")
     with np.errstate(over="ignore"):
         scale = np.asarray(info.scale, np.float32)

@@ -5,6 +5,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from itertools import groupby
 from typing import Any
 
 from axfuse.ir.errors import CompileError
@@ -73,6 +74,32 @@ def pieces(graph: Graph, size: int) -> list[Graph]:
         groups.append(given)
     results = set(graph.outputs)
     return [_extract(graph, group, constants, results) for group in groups]
+
+
+def gather_host_nodes(graph: Graph, device: Set[Node]) -> Graph:
+    """Leaves `device` as it is, and puts what lies between its nodes into host segments."""
+    constants = {n.output: n for n in graph.nodes if isinstance(n.operator, Constant)}
+    steps = (node for node in graph.nodes if node.outputs[0] not in constants)
+    results, ahead = set(graph.outputs), len(device)
+    nodes: list[Node] = []
+
+    def add(name: str, members: list[Node]) -> None:
+        part = _extract(graph, members, constants, results)
+        if part.outputs:
+            nodes.append(Node(HostSegment(part, name=name), part.inputs, part.outputs))
+
+    for on_device, group in groupby(steps, device.__contains__):
+        run = list(group)
+        if on_device:
+            nodes += run
+            ahead -= len(run)
+        elif 0 < ahead < len(device):
+            add("island", run)
+        else:
+            for members in components(run, apart=constants):
+                add("preamble" if ahead else "postamble", members)
+    add("postamble", [constants[y] for y in dict.fromkeys(graph.outputs) if y in constants])
+    return Graph(graph.inputs, tuple(nodes), graph.outputs)
 
 
 def _matching(graph: Graph, patterns: Sequence[str]) -> set[Node]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from axfuse.ir.device.boundary import Segment, TensorInfo
@@ -19,6 +20,17 @@ class Device:
     model: str
     form_factor: str
     cores: int
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """What a back end made of a region. Tensors come in any order, and match by name or shape."""
+
+    inputs: Sequence[TensorInfo]
+    outputs: Sequence[TensorInfo]
+    preamble: Path | None = None
+    """An ONNX file of what its compiler cut off the region's start, for the host to run."""
+    postamble: Path | None = None
 
 
 class Instance(ABC):
@@ -70,12 +82,21 @@ class Backend(ABC):
     def write_setting(self, device: Device, core: int, key: str, value: int) -> None:
         """Return once the value holds. Raise `ValueError` for one that the board refuses."""
 
+    def has_compiler(self) -> bool:
+        """Whether it has a `compile` of its own. Raise `ImportError` if that lacks its tools."""
+        return type(self).compile is not Backend.compile
+
+    def describe_files(self, files: Mapping[str, bytes]) -> Description:
+        """The tensors of what `compile` gave. It is asked again at each load, with no board."""
+        raise ValueError(f"the back end {self.name!r} has no compiler, and so no such files")
+
     def compile(
         self, region: Graph, calibration: Sequence[Sequence[Array]], options: Mapping[str, Any]
     ) -> Mapping[str, bytes] | None:
         """Files, by name, for a float region; or `None` if it runs axfuse's own int8 programs.
 
         Each calibration sample has a float NCHW tensor for each of the region's inputs. `options`
-        has the compiler's `model_name`, `aipu_cores_used` and `resources_used`.
+        has the compiler's `model_name`, `aipu_cores_used` and `resources_used`. The region's
+        tensors are called input0, input1, ... and output0, output1, ..., as in `to_onnx(region)`.
         """
         return None

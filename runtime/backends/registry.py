@@ -3,15 +3,17 @@
 import pkgutil
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 
 from axfuse.ir.threads import fork_safe_lock
-from axfuse.runtime.backends.base import Backend
+from axfuse.runtime.backends.base import Backend, Device
 
 ENTRY_POINT_GROUP = "axfuse.backends"
 
 _BUILT_IN = {
     "emulator": "axfuse.runtime.backends.emulated:Emulator",
+    "metis": "axfuse.runtime.backends.metis.backend:Metis",
 }
 
 _made: dict[str, Backend] = {}
@@ -43,6 +45,15 @@ def working_backends() -> Iterator[Backend]:
             warnings.warn(str(error), stacklevel=2)
         else:
             yield backend
+
+
+def present_devices() -> list[tuple[Backend, Device]]:
+    """Every board. A back end without its driver has none; `axfuse devices` says why."""
+    found = []
+    for backend in working_backends():
+        with suppress(Exception):
+            found += [(backend, device) for device in backend.devices()]
+    return found
 
 
 @cache

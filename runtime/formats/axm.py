@@ -1,5 +1,6 @@
 """The .axm format: a compiled model's host graphs and device programs. See docs/formats.md."""
 
+import copyreg
 import os
 import re
 import threading
@@ -7,20 +8,22 @@ import warnings
 import weakref
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tomli_w
 
-from axfuse.ir.device.boundary import Depad, Dequantize, DeviceSegment, Pad, Quantize, Transfer
+from axfuse.ir.device.boundary import DeviceSegment, Segment, Transfer, add_segment
+from axfuse.ir.device.foreign import ForeignSegment
 from axfuse.ir.errors import FormatError
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.model import Model
 from axfuse.ir.onnx.host import HostSegment
 from axfuse.ir.onnx.writer import to_onnx
 from axfuse.ir.types import TensorType
-from axfuse.runtime.formats import archive, host, limits, program
+from axfuse.runtime.formats import archive, foreign, host, limits, program
 from axfuse.runtime.formats.archive import MANIFEST, Members
 from axfuse.runtime.formats.manifest import check_version, checked_member, checksums, parse
 from axfuse.runtime.formats.table import Table, blaming
@@ -28,14 +31,22 @@ from axfuse.runtime.models.pt2 import Pt2Engine, Sidecar
 
 FORMAT = "axfuse-model"
 VERSION = "1.0"
-SIDECAR = "a .pt2 sidecar, and opening one can run code"
-_OWN_MEMBER = re.compile(r"manifest\.toml|step\d+\.(onnx|json|bin|pt2)")
+_RISKS = {
+    "pt2": "a .pt2 sidecar, and opening one can run code",
+    "foreign": "a segment that another compiler made, and loading one can run code",
+}
+_OWN_MEMBER = re.compile(r"manifest\.toml|step\d+\.(onnx|json|bin|pt2|zip)")
 _INPUT_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|object")
 _KEYS = (
     *("format", "schema_version", "name", "output_names", "results", "inputs", "steps"),
     *("compilation", "metadata", "sha256"),
 )
-_MEMBER_KEYS = {"host": ("graph",), "device": ("program", "weights"), "pt2": ("program",)}
+_MEMBER_KEYS = {
+    "host": ("graph",),
+    "device": ("program", "weights"),
+    "pt2": ("program",),
+    "foreign": ("files",),
+}
 _VENDOR_MEMBER = re.compile(r"(.*/)?((model|model_info|compile_config)\.json|kernel_function\.elf)")
 
 _alive: "weakref.WeakValueDictionary[frozenset[tuple[str, str]], Model]"
@@ -45,9 +56,9 @@ _alive_lock = threading.Lock()
 
 def write(model: Model, path: str | os.PathLike[str], *, directory: bool = False) -> None:
     path, members = Path(path), encode(model)
-    if has_sidecar(model):
+    if risk := risk_in(model):
         warnings.warn(
-            f"whoever loads {path.name} must pass trust=True: it holds {SIDECAR}", stacklevel=4
+            f"whoever loads {path.name} must pass trust=True: it holds {risk}", stacklevel=4
         )
     if not directory:
         return archive.write_file(path, archive.pack(members))
@@ -56,8 +67,11 @@ def write(model: Model, path: str | os.PathLike[str], *, directory: bool = False
     archive.write_folder(path, members)
 
 
-def has_sidecar(model: Model) -> bool:
-    return any(isinstance(node.operator, Sidecar) for node in model.graph.nodes)
+def risk_in(model: Model) -> str:
+    """What it holds that needs `trust`, if anything."""
+    kinds = {Sidecar: "pt2", ForeignSegment: "foreign"}
+    held = {type(node.operator) for node in model.graph.nodes}
+    return next((_RISKS[kind] for cls, kind in kinds.items() if cls in held), "")
 
 
 def encode(model: Model) -> Members:
@@ -67,6 +81,7 @@ def encode(model: Model) -> Members:
     steps: list[dict[str, Any]] = []
     for node in graph.nodes:
         operator, stem = node.operator, f"step{len(steps)}"
+        keys: dict[str, Any] = {}
         if isinstance(operator, HostSegment):
             files = {"graph": (f"{stem}.onnx", to_onnx(operator.graph).SerializeToString())}
             kind, inputs, outputs = "host", node.inputs, node.outputs
@@ -77,11 +92,15 @@ def encode(model: Model) -> Members:
             text, weights = program.encode(operator)
             files = {"program": (f"{stem}.json", text), "weights": (f"{stem}.bin", weights)}
             kind, (inputs, outputs) = "device", _float_ends(graph, node)
+        elif isinstance(operator, ForeignSegment):
+            keys, content = foreign.encode(operator)
+            files = {"files": (f"{stem}.zip", content)}
+            kind, (inputs, outputs) = "foreign", _float_ends(graph, node)
         else:
             assert isinstance(operator, Transfer)  # A device step implies these.
             continue
         step = {"kind": kind, "name": operator.name, "inputs": [numbers[x] for x in inputs]}
-        steps.append(step | {key: member for key, (member, _) in files.items()})
+        steps.append(step | keys | {key: member for key, (member, _) in files.items()})
         members.update(files.values())
         numbers.update({value: number for number, value in enumerate(outputs, len(numbers))})
     manifest = {
@@ -121,12 +140,24 @@ def decode(members: Members, *, trust: bool = False) -> Model:
     if manifest.entries.get("format") != FORMAT:
         raise FormatError(f"its {MANIFEST} does not describe an axfuse model")
     lenient = check_version(manifest, VERSION)
-    if not trust and any(step.entries.get("kind") == "pt2" for step in manifest.tables("steps")):
-        raise untrusted(f"it holds {SIDECAR}")
+    for step in () if trust else manifest.tables("steps"):
+        if risk := _RISKS.get(step.get("kind", str)):
+            raise untrusted(f"it holds {risk}")
     content = frozenset(checksums(members).items())
     model = _alive.get(content) or _model(manifest, members, lenient)
     with _alive_lock:
         return _alive.setdefault(content, model)
+
+
+def _reduce(model: Model) -> Any:
+    """A loaded model pickles as its file's members, so that equal ones share their weights."""
+    with _alive_lock:
+        is_loaded = model in _alive.values()
+    # Opening a pickle can run code anyway.
+    return (partial(decode, trust=True), (encode(model),)) if is_loaded else model.__reduce_ex__(2)
+
+
+copyreg.pickle(Model, _reduce)
 
 
 def untrusted(reason: str) -> FormatError:
@@ -159,7 +190,8 @@ def _model(manifest: Table, members: Members, lenient: bool) -> Model:
     for step in steps:
         names = _member_names(step)
         kind, name = step.get("kind", str), step.get("name", str)
-        step.only(("kind", "name", "inputs", *_MEMBER_KEYS[kind]), lenient=lenient)
+        own = foreign.KEYS if kind == "foreign" else ()
+        step.only(("kind", "name", "inputs", *_MEMBER_KEYS[kind], *own), lenient=lenient)
         inputs = step.pick("inputs", values)
         contents = [checked_member(manifest, members, member) for member in names]
         with blaming(step.place):
@@ -169,6 +201,9 @@ def _model(manifest: Table, members: Members, lenient: bool) -> Model:
             elif kind == "pt2":
                 sidecar = Sidecar(Pt2Engine.shared(contents[0]), name=name)
                 values += builder.node(sidecar, *inputs).outputs
+            elif kind == "foreign":
+                built = foreign.decode(step, contents[0], lenient=lenient)
+                values += _add_device_step(builder, built, inputs)
             else:
                 segment = program.decode(contents[0], contents[1], names[0], name, lenient=lenient)
                 values += _add_device_step(builder, segment, inputs)
@@ -210,19 +245,14 @@ def _compilation(facts: Table) -> dict[str, Any]:
     return facts.entries
 
 
-def _add_device_step(builder: Builder, segment: DeviceSegment, inputs: list[Value]) -> list[Value]:
+def _add_device_step(builder: Builder, segment: Segment, inputs: list[Value]) -> list[Value]:
     # Native code reads these, so a size that is only known at run time will not do.
     given, needed = [x.type for x in inputs], [info.float_type for info in segment.inputs]
     if [(x.dtype, x.shape) for x in given] != [(x.dtype, x.shape) for x in needed]:
         raise ValueError(f"it takes {list(map(str, needed))}, not {list(map(str, given))}")
     for type in (*needed, *(info.float_type for info in segment.outputs)):
         limits.check_tensor(type, "a device step's input or output")
-    buffers = [
-        builder.add(Pad(info), builder.add(Quantize(info), value))
-        for info, value in zip(segment.inputs, inputs, strict=True)
-    ]
-    results = zip(segment.outputs, builder.node(segment, *buffers).outputs, strict=True)
-    return [builder.add(Dequantize(info), builder.add(Depad(info), x)) for info, x in results]
+    return add_segment(builder, segment, inputs)
 
 
 def _input_type(entry: Table) -> TensorType:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from axfuse.ir.device.boundary import Dequantize, DeviceSegment, TensorInfo, Transfer
+from axfuse.ir.device.boundary import Dequantize, Segment, TensorInfo, Transfer
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.onnx.host import HostSegment
 from axfuse.ir.operator import Operator
@@ -37,7 +37,7 @@ class Tail:
     def steps(self) -> tuple[Node, ...]:
         steps: list[Node] = []
         for node in self.model.nodes:
-            if isinstance(node.operator, DeviceSegment):
+            if isinstance(node.operator, Segment):
                 steps.clear()
             elif not isinstance(node.operator, Transfer) and self._known(steps) & {*node.inputs}:
                 steps.append(node)

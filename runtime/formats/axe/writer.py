@@ -134,8 +134,8 @@ class _Writer:
     def _compiled(self, compiled: CompiledModel) -> dict[str, Any]:
         members = axm.encode(compiled.model)
         step: dict[str, Any] = {"file": self._embed(compiled, archive.pack(members), ".axm")}
-        if axm.has_sidecar(compiled.model):
-            self._needs_trust(f"{step['file']}, which has {axm.SIDECAR}")
+        if risk := axm.risk_in(compiled.model):
+            self._needs_trust(f"{step['file']}, which has {risk}")
         if compiled.core_allocation is not None:
             step["core_allocation"] = compiled.core_allocation
         if postamble := compiled.using_postamble:

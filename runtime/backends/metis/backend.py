@@ -1,0 +1,110 @@
+"""The back-end interface, in terms of the Voyager SDK."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from axfuse.ir.device.boundary import Segment
+from axfuse.ir.device.foreign import Files, ForeignSegment
+from axfuse.ir.graph import Graph
+from axfuse.ir.threads import after_fork, fork_safe_lock
+from axfuse.ir.types import Array
+from axfuse.passes.target import TARGETS
+from axfuse.runtime.backends.base import Backend, Description, Device, Instance
+from axfuse.runtime.backends.metis import builds
+from axfuse.runtime.backends.metis.board import Board
+from axfuse.runtime.backends.metis.sdk import context_to, require
+
+_PROPERTIES = {"clock": "clock_profile_core_{}", "mvm_limitation": "mvm_utilisation_core_{}"}
+_POLL_SECONDS = 0.005
+
+# A board reports one pending state for all its cores, so writes go one at a time.
+_configuring = fork_safe_lock()
+
+
+class Metis(Backend):
+    name = "metis"
+    # The vendor's compiler does its own layout, and cuts off the ends that it cannot run.
+    target = replace(TARGETS["emulator"], name="metis")
+    board_models = frozenset(("110m", "113m"))
+
+    setting_timeout = 10.0
+    """How many seconds a setting may stay pending."""
+
+    def __init__(self) -> None:
+        self._boards: dict[Device, Board] = {}
+        after_fork(self._boards.clear)  # The parent's connections are not the child's to use.
+
+    def devices(self) -> list[Device]:
+        with context_to("list its boards") as context:
+            return list(map(self._device, context.list_devices()))
+
+    def _device(self, info: Any) -> Device:
+        stated = info.board_controller_board_type.lower()
+        model = next((x for x in sorted(self.board_models) if x in stated), "")
+        return Device(info.name, model, info.board_type.name, info.subdevice_count)
+
+    def load(self, segment: Segment, device: Device, cores: tuple[int, ...]) -> Instance:
+        if not isinstance(segment, ForeignSegment) or segment.backend != self.name:
+            raise ValueError(
+                f"Metis cannot run a segment for {segment.backend!r}; compile with target='metis'"
+            )
+        _check_core(device, cores[0])
+        return self._boards.setdefault(device, Board(device)).load(segment, cores[0])
+
+    def read_setting(self, device: Device, core: int, key: str) -> int:
+        name = _property(device, core, key)
+        with _configuring, context_to(f"read {name} of {device.name}") as context:
+            return round(float(context.read_device_configuration(_find(context, device))[name]))
+
+    def write_setting(self, device: Device, core: int, key: str, value: int) -> None:
+        name, pending = _property(device, core, key), require("runtime").Pending
+        with _configuring, context_to(f"set {name}={value} on {device.name}") as context:
+            board, ready = _find(context, device), False
+            deadline = time.monotonic() + self.setting_timeout
+            with suppress(pending):
+                ready = context.configure_device(board, **{name: value})
+            while not ready and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+                with suppress(pending):
+                    ready = context.device_ready(board)
+        if not ready:
+            raise TimeoutError(
+                f"{name}={value} is still pending on {device.name} after "
+                f"{self.setting_timeout:g} s; check the board, or set AXELERA_CONFIGURE_BOARD=0"
+            )
+
+    def has_compiler(self) -> bool:
+        require("compiler")
+        require("runtime")  # It alone tells a build's tensors.
+        return True
+
+    def compile(
+        self, region: Graph, calibration: Sequence[Sequence[Array]], options: Mapping[str, Any]
+    ) -> Files:
+        return builds.build(region, calibration, options)
+
+    def describe_files(self, files: Files) -> Description:
+        return builds.describe(files)
+
+
+def _find(context: Any, device: Device) -> Any:
+    """The vendor's own record of a board."""
+    for found in context.list_devices():
+        if found.name == device.name:
+            return found
+    raise ConnectionError(f"it no longer lists {device.name}")
+
+
+def _property(device: Device, core: int, key: str) -> str:
+    _check_core(device, core)
+    if key not in _PROPERTIES:
+        raise ValueError(f"no setting is called {key!r}; use {', '.join(_PROPERTIES)}")
+    return _PROPERTIES[key].format(core)
+
+
+def _check_core(device: Device, core: int) -> None:
+    if core not in range(device.cores):
+        raise ValueError(f"{device.name} has cores 0 to {device.cores - 1}, not {core!r}")

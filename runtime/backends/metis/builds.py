@@ -1,0 +1,81 @@
+"""Makes the vendor's build folder for a region, and reads what the vendor says of it."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from axfuse.ir.device.boundary import TensorInfo
+from axfuse.ir.device.foreign import Files
+from axfuse.ir.graph import Graph
+from axfuse.ir.onnx.writer import to_onnx
+from axfuse.ir.types import Array
+from axfuse.runtime.backends.base import Description
+from axfuse.runtime.backends.metis.sdk import attempting, context_to, require
+from axfuse.runtime.backends.unpacking import unpacked
+
+ENTRY = "model.json"
+_MEMORY_OF_A_CORE = 0.25
+
+
+def build(
+    region: Graph, calibration: Sequence[Sequence[Array]], options: Mapping[str, Any]
+) -> Files:
+    compiler = require("compiler")
+    if options["aipu_cores_used"] != 1 or region.inputs[0].type.dims[0] != 1:
+        raise ValueError(
+            "the metis back end runs one frame on one core; compile with a batch of 1 and "
+            "aipu_cores_used=1, and use more cores through core_allocation"
+        )
+    samples = (x[0] if len(x) == 1 else tuple(x) for x in calibration)
+    with tempfile.TemporaryDirectory() as folder:
+        source, output = Path(folder, "segment.onnx"), Path(folder, "build")
+        source.write_bytes(to_onnx(region).SerializeToString())
+        output.mkdir()
+        with attempting("compile a segment"):
+            config = compiler.CompilerConfig(
+                model_name=options["model_name"],
+                aipu_cores_used=1,
+                resources_used=min(options["resources_used"], _MEMORY_OF_A_CORE),
+                output_axm_format=False,
+            )
+            model = compiler.quantize(model=str(source), calibration_dataset=samples, config=config)
+            compiler.compile(model=model, config=config, output_dir=output)
+        return _collect(output)
+
+
+def _collect(output: Path) -> Files:
+    """The folder that holds the entry file. The rest is intermediate work."""
+    if len(entries := list(output.rglob(ENTRY))) != 1:
+        raise RuntimeError(
+            f"the Voyager SDK wrote {len(entries)} files called {ENTRY}, and axfuse expects one; "
+            "use an SDK release that writes a build folder"
+        )
+    root = entries[0].parent
+    paths = sorted(path for path in root.rglob("*") if path.is_file())
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+
+
+def describe(files: Files) -> Description:
+    require("runtime")  # Without it, nothing need be unpacked.
+    folder = unpacked(files)
+    with context_to("read a compiled segment") as context:
+        model = context.load_model(str(folder / ENTRY))
+        inputs, outputs = buffers_of(model)
+        cuts = model.preamble_graph, model.postamble_graph
+    return Description(inputs, outputs, *(folder / cut if cut else None for cut in cuts))
+
+
+def buffers_of(model: Any) -> tuple[list[TensorInfo], list[TensorInfo]]:
+    """A vendor model's inputs and outputs, in its own order."""
+    return list(map(_buffer, model.inputs())), list(map(_buffer, model.outputs()))
+
+
+def _buffer(info: Any) -> TensorInfo:
+    if np.dtype(info.dtype) != np.int8 or len(info.shape) != 4:
+        raise ValueError(f"tensor {info.name!r} is {info.dtype}{list(info.shape)}, not int8 NHWC")
+    padding = tuple((int(before), int(after)) for before, after in info.padding)
+    shape = tuple(map(int, info.shape))
+    return TensorInfo(info.name, shape, padding, float(info.scale), int(info.zero_point))
