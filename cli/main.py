@@ -7,6 +7,7 @@ import typer
 
 from axfuse.cli.compile import compile_model
 from axfuse.cli.demo.command import demo
+from axfuse.cli.devices import list_devices
 from axfuse.cli.run import run_model
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
 )
 app.command("compile")(compile_model)
 app.command("run")(run_model)
+app.command("devices")(list_devices)
 app.command("demo")(demo)
 
 

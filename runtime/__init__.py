@@ -3,9 +3,10 @@
 from axfuse.ir.device.boundary import TensorInfo
 from axfuse.ir.errors import FormatError
 from axfuse.ir.vision.image import Image
-from axfuse.runtime import device_config, op
+from axfuse.runtime import device_config, op, scheduler
 from axfuse.runtime.device_config import BoardConfig, DeviceConfig
 from axfuse.runtime.formats.manifest import IncompatibleAxeError
+from axfuse.runtime.pipeline.sources import live
 from axfuse.runtime.postamble.classification import ClassificationPostamble
 from axfuse.runtime.postamble.declaration import Postamble
 from axfuse.runtime.postamble.yolo import UltralyticsYoloPostamble
@@ -22,6 +23,8 @@ __all__ = [
     "TensorInfo",
     "UltralyticsYoloPostamble",
     "device_config",
+    "live",
     "op",
     "profile",
+    "scheduler",
 ]

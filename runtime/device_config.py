@@ -1,15 +1,29 @@
 """Settings that a model or a scheduler asks of the boards that it runs on."""
 
 import dataclasses
+import os
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from functools import lru_cache
+from typing import Any, Self, TypeAlias
 
 from axfuse.ir.parameters import whole
-from axfuse.runtime.environment import emulated_boards
+from axfuse.runtime.backends.base import Device
+from axfuse.runtime.backends.registry import get_backend, working_backends
 
-__all__ = ["SETTINGS", "BoardConfig", "DeviceConfig", "Setting", "board_models"]
+__all__ = [
+    "SETTINGS",
+    "BoardConfig",
+    "DeviceConfig",
+    "Setting",
+    "board_model",
+    "board_models",
+    "env_override",
+]
+
+Override: TypeAlias = tuple[bool, int | None, int | None]
 
 _FORM_FACTORS = {"m2": ("110m", "113m")}
 
@@ -101,13 +115,37 @@ class DeviceConfig:
 
 def board_models() -> frozenset[str]:
     """The board models that the installed back ends know."""
-    return frozenset(("110m", "113m", *emulated_boards()))
+    return frozenset(model for backend in working_backends() for model in backend.board_models)
+
+
+def board_model(device: Device) -> str:
+    """Its model, or its form factor when the model can't be told."""
+    return device.model or device.form_factor
+
+
+def env_override() -> Override:
+    """`AXELERA_CONFIGURE_BOARD`, as whether to write settings, the clock, and the MVM limit."""
+    return _parse_override(os.environ.get("AXELERA_CONFIGURE_BOARD", ""))
+
+
+@lru_cache(maxsize=1)  # Every run asks.
+def _parse_override(text: str) -> Override:
+    if (text := text.strip()) in ("0", "1"):
+        return text == "1", None, None
+    if match := re.fullmatch(r"([0-9]*) *(?:, *([0-9]*))?", text):
+        clock, mvm = (int(x) if x else None for x in match.groups())
+        if clock != 0 and (mvm is None or 1 <= mvm <= 100):
+            return True, clock, mvm
+    raise ValueError(
+        "AXELERA_CONFIGURE_BOARD must be 0, 1, or a clock in MHz and an MVM limit from 1 to 100, "
+        f"as in '400', ',90' or '400,90'; not {text!r}"
+    )
 
 
 def _why_unknown(model: str) -> str:
     if model in _FORM_FACTORS:
         return f"{model!r} is a form factor; name its boards, {' and '.join(_FORM_FACTORS[model])}"
-    if model not in board_models():
+    if model not in get_backend("emulator").board_models and model not in board_models():
         return (
             f"no board is called {model!r}; the known ones are {', '.join(sorted(board_models()))}"
         )

@@ -1,8 +1,8 @@
 """Chooses what runs for each operator."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
 
 from axfuse.ir.device.boundary import DeviceSegment
 from axfuse.ir.fused.head import ImageChain, ImageToDevice
@@ -18,24 +18,14 @@ from axfuse.runtime.kernels.opencl.devices import select_program
 from axfuse.runtime.kernels.opencl.head import opencl_head_kernel
 from axfuse.runtime.kernels.tail import rank_kernel, tail_kernel
 from axfuse.runtime.kernels.transfers import depad_dequantize_kernel, quantize_pad_kernel
+from axfuse.runtime.scheduler.claims import claim_of
+from axfuse.runtime.scheduler.scheduler import run_claimed
 
 Step: TypeAlias = Callable[..., Any]
 
-_loaded: WeakValueDictionary[tuple[int, Isa], Step] = WeakValueDictionary()
-
-
-def _device_kernel(segment: DeviceSegment, isa: Isa) -> Step:
-    """Pipelines that hold the same segment share its packed weights and its arenas."""
-    if (kernel := _loaded.get((id(segment), isa))) is None:
-        run = emulator.load(segment)
-        # The default keeps the segment alive, and so its id unused, for as long as the entry.
-        kernel = _loaded[id(segment), isa] = lambda *buffers, _held=segment: run(*buffers)
-    return kernel
-
-
 # Exact classes only: a subclass may mean something else.
 _KERNELS: Mapping[type[Operator], Callable[[Any, Isa], Step]] = {
-    DeviceSegment: _device_kernel,
+    DeviceSegment: lambda segment, isa: emulator.load(segment),  # Of no model, so on no board.
     ImageChain: chain_kernel,
     ImageToDevice: head_kernel,
     QuantizePad: quantize_pad_kernel,
@@ -47,7 +37,9 @@ _KERNELS: Mapping[type[Operator], Callable[[Any, Isa], Step]] = {
 
 
 def select_kernel(operator: Operator) -> Step:
-    """An OpenCL kernel if a head's policy finds a device, a native one, or else the operator."""
+    """A run on a board, an OpenCL or native kernel, or else the operator itself."""
+    if claim := claim_of(operator):
+        return partial(run_claimed, claim, (id(claim.segment), select_isa()))
     if type(operator) is ImageToDevice and (program := select_program(operator.policy)):
         return opencl_head_kernel(operator, program)
     make = _KERNELS.get(type(operator))

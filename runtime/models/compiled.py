@@ -17,6 +17,7 @@ from axfuse.runtime.pipeline.lowering import Lowering, Values
 from axfuse.runtime.postamble.declaration import Postamble
 from axfuse.runtime.postamble.install import install
 from axfuse.runtime.postamble.steps import KernelTail
+from axfuse.runtime.scheduler.claims import Owner, with_claims
 
 
 def _cores(value: Any) -> int | str:
@@ -40,6 +41,8 @@ class CompiledModel(ModelOperator):
     _watch = None
 
     def __post_init__(self) -> None:
+        if "_owner" not in vars(self) or vars(self)["_owner"].model is not self.model:
+            vars(self)["_owner"] = Owner(self.model)
         vars(self)["_watch"] = RangeWatch(self.model.compilation.get("input_ranges", {}))
         self._graph_with_tail()  # Parameters that contradict the tensors raise now.
 
@@ -56,6 +59,7 @@ class CompiledModel(ModelOperator):
         if self.using_postamble and (lowering.fusing or self._optimization.policy != "none"):
             place = f"the postamble of {self.name or self.model.name or 'the model'}"
             lowering.log.append(Event("fuse_tail", place, f"{self.using_postamble} pins it"))
+        graph = with_claims(graph, vars(self)["_owner"], self.core_allocation, self.device_config)
         return lowering.inline(graph, lowering.add(Bind(self.signature, self._watch), inputs))
 
     def _graph_with_tail(self) -> Graph:

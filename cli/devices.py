@@ -1,0 +1,26 @@
+"""`axfuse devices`."""
+
+from axfuse.runtime.backends.base import Backend, Device
+from axfuse.runtime.backends.registry import backend_names, get_backend
+from axfuse.runtime.device_config import SETTINGS, board_model
+
+
+def list_devices() -> None:
+    """List each back end's boards, with their cores and settings."""
+    for name in backend_names():
+        try:
+            backend = get_backend(name)
+            boards = [_board(backend, index, x) for index, x in enumerate(backend.devices())]
+        except Exception as error:  # One missing driver must not hide the other boards.
+            print(f"{name}: unavailable: {' '.join(str(error).split())}")
+        else:
+            print(f"{name}:" if boards else f"{name}: no boards", *boards, sep="\n")
+
+
+def _board(backend: Backend, index: int, device: Device) -> str:
+    kind = ", ".join(dict.fromkeys((board_model(device), device.form_factor)))
+    lines = [f"  {index}: {device.name} ({kind}), {device.cores} cores"]
+    for core in range(device.cores):
+        values = (f"{x}={backend.read_setting(device, core, x)}" for x in ("clock", *SETTINGS))
+        lines.append(f"    core {core}: {' '.join(values)}")
+    return "\n".join(lines)
