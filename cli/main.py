@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
+from axfuse.cli import oaax
 from axfuse.cli.compile import compile_model
 from axfuse.cli.demo.command import demo
 from axfuse.cli.devices import list_devices
@@ -20,6 +21,7 @@ app.command("compile")(compile_model)
 app.command("run")(run_model)
 app.command("devices")(list_devices)
 app.command("demo")(demo)
+app.add_typer(oaax.app, name="oaax")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
