@@ -12,9 +12,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-# OpenVINO falls back to a stub without its telemetry package, and NNCF obeys the variable.
+# OpenVINO falls back to a stub without its telemetry package, and the others obey variables.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-os.environ["NNCF_CI"] = "1"
+os.environ.update(NNCF_CI="1", ORT_DISABLE_TELEMETRY="1")
 
 Array = np.ndarray
 Engine = Callable[[Array], Array]
@@ -25,7 +25,6 @@ MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 def onnxruntime_engine(path: Path, threads: int) -> Engine:
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
