@@ -29,3 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, prog_name="axfuse")
     except (ValueError, OSError) as error:
         sys.exit(f"axfuse: error: {' '.join(str(error).split())}")
+
+
+def oaax_convert() -> None:
+    """The two-argument entry point that OAAX asks of a toolchain."""
+    main(["oaax", "convert", *sys.argv[1:]])

@@ -2,6 +2,9 @@
 
 import typer
 
+from axfuse.cli.oaax.convert import convert
+
 app = typer.Typer(
     help="Convert models and build libraries for OAAX applications.", no_args_is_help=True
 )
+app.command("convert")(convert)

@@ -50,6 +50,12 @@ def decode(members: archive.Members, file: str, *, trust: bool) -> Package:
     return Package(*map(reader.step, manifest.tables("steps")), about=about)
 
 
+def read_steps(table: Table) -> list[Operator]:
+    """The `steps` of any other TOML file, which has no models to name."""
+    reader = _Reader(table, {}, table.place, trust=False, lenient=False)
+    return list(map(reader.step, table.tables("steps")))
+
+
 def is_plainly_a_kernel(cls: type) -> bool:
     """A file could name any imported class, with arguments that make it do harm."""
     first = list(inspect.signature(cls.__init__).parameters)[1:2]  # type: ignore[misc]

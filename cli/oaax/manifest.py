@@ -1,0 +1,66 @@
+"""oaax-manifest.json, which tells a host what the converted model takes and gives."""
+
+from importlib.metadata import version
+from typing import Any
+
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+
+from axfuse.ir.errors import CompileError
+from axfuse.ir.model import Model
+from axfuse.ir.onnx.host import HostSegment
+from axfuse.ir.onnx.protos import read_type
+from axfuse.ir.types import TensorType
+from axfuse.passes.partition.selection import macs
+
+_ELEMENT_TYPES = {*range(1, 8), *range(9, 14), 16}
+
+
+def describe(source: ModelProto, model: Model, model_file: str, scales: str) -> dict[str, Any]:
+    """`scales` says where the quantization came from."""
+    inputs = {x.name: x for x in source.graph.input}
+    outputs = zip(source.graph.output, model.graph.outputs, strict=True)
+    if not model.graph.inputs:
+        raise CompileError("the model has no inputs, and OAAX needs one; export it with an input")
+    return {
+        "schema": "oaax-manifest/1",
+        "oaax_version": "2.0",
+        "model_file": model_file,
+        "precision": _precision(model),
+        "equivalent": True,
+        "inputs": [_tensor(inputs[x.name], x.type, is_input=True) for x in model.graph.inputs],
+        "outputs": list({x.name: _tensor(x, y.type, is_input=False) for x, y in outputs}.values()),
+        "toolchain": {"name": "axfuse", "version": version("axfuse")},
+        "extra": {"scales": scales},
+    }
+
+
+def _precision(model: Model) -> str:
+    """Decoding and other work without weights on the host doesn't make a model mixed."""
+    steps = [node.operator for node in model.graph.nodes]
+    host = [step for step in steps if isinstance(step, HostSegment)]
+    if len(host) == len(steps):
+        return "FP32"
+    return "MIXED" if any(macs(node) for part in host for node in part.graph.nodes) else "INT8"
+
+
+def _tensor(declared: ValueInfoProto, compiled: TensorType, *, is_input: bool) -> dict[str, Any]:
+    """The two forms may not differ in size, so both have the sizes that compiling fixed."""
+    original = read_type(declared.type)
+    shape = original.shape if compiled.shape is None else compiled.shape
+    element = declared.type.tensor_type.elem_type
+    if element not in _ELEMENT_TYPES or shape is None or 0 in shape:
+        raise CompileError(
+            f"OAAX exchanges non-empty tensors of numbers with a known rank, and {declared.name!r} "
+            "is not one; export the model without strings, sequences or maps at its ends"
+        )
+    native = element if compiled.dtype is None else helper.np_dtype_to_tensor_dtype(compiled.dtype)
+    is_image = is_input and len(shape) == 4 and shape[1] in (1, 3)
+    form = {
+        "shape": [-1 if size is None else int(size) for size in shape],
+        "layout": "NCHW" if is_image else "X" * len(shape),
+    }
+    return {
+        "name": declared.name,
+        "onnx": {"dtype": TensorProto.DataType.Name(element), **form},
+        "native": {"dtype": TensorProto.DataType.Name(native), **form},
+    }
