@@ -2,7 +2,7 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-FOLDERS = ("ir", "passes", "runtime", "compiler", "cli")
+FOLDERS = ("ir", "passes", "runtime", "compiler", "oaax", "cli")
 
 
 def test_the_package_list_matches_the_tree():

@@ -1,0 +1,1 @@
+"""The OAAX runtime: its C sources, and the worker process that the libraries start."""
