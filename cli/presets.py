@@ -9,6 +9,7 @@ from typing import Any
 from axfuse.ir.types import TensorType
 from axfuse.runtime import op
 from axfuse.runtime.models import CompiledModel
+from axfuse.runtime.pipeline.base import Pipeline
 
 PRESET_KEY = "axfuse.preset"
 """The metadata entry in which `axfuse compile` records its preset."""
@@ -48,6 +49,12 @@ def preprocessing(preset: Preset, width: int, height: int) -> op.Seq:
     if preset is Preset.yolox:
         return op.seq(op.color_convert("BGR", src="BGR"), fit, op.to_image_tensor(), op.to_dtype())
     return op.seq(op.color_convert("RGB", src="BGR"), fit, op.to_tensor())
+
+
+def load_pipeline(file: Path, preset: Preset | None = None, trust: bool = False) -> Pipeline:
+    """From a photo to result objects, unfused, for an .axe or an .axm."""
+    loaded = op.load(file, trust=trust)
+    return detector(loaded, preset) if isinstance(loaded, CompiledModel) else loaded
 
 
 def load_compiled(file: Path) -> CompiledModel:
