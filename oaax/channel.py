@@ -21,14 +21,11 @@ import numpy as np
 
 from axfuse.ir.types import Array, TensorType
 
-TYPE_CODES = {
-    np.dtype(name): code
-    for name, code in dict(
-        float32=1, uint8=2, int8=3, uint16=4, int16=5, int32=6, int64=7, bool=9, float16=10,
-        float64=11, uint32=12, uint64=13,
-    ).items()
+_TYPE_NAMES = {
+    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64",
+    9: "bool", 10: "float16", 11: "float64", 12: "uint32", 13: "uint64",
 }  # fmt: skip
-_DTYPES = {code: dtype for dtype, code in TYPE_CODES.items()}
+TYPE_CODES = {np.dtype(name): code for code, name in _TYPE_NAMES.items()}
 _NUMBER = struct.Struct("q")
 _KEPT_MAPS = 64
 
@@ -77,7 +74,7 @@ class Channel:
         return content
 
     def _tensor(self) -> tuple[str, Array]:
-        name, dtype, rank = self.blob().decode(), _DTYPES[self.number()], self.number()
+        name, dtype, rank = self.blob().decode(), _TYPE_NAMES[self.number()], self.number()
         shape = struct.unpack(f"{rank}i", self.blob())
         offset, size = self.number(), self.number()
         return name, np.ndarray(shape, dtype, self._mapped(offset, size) if size else None)

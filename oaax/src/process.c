@@ -11,7 +11,7 @@
 
 #include "core.h"
 
-enum { GRACE_MS = 2000 };
+enum { GRACE_MS = 1000 };
 
 /* Returns an errno value. */
 static int spawn(Worker *worker, int far_end, const Settings *settings) {
