@@ -79,6 +79,10 @@ class NameResults(Primitive):
         return named(self.names, values if self.names[1:] else [as_result(values)])
 
 
+class PerItem(list[Any]):
+    """A loop's results, each of which belongs to the item at the same place."""
+
+
 class Each(Primitive):
     """Runs `body` on each item, and gives the items and their results under `names`.
 
@@ -97,7 +101,7 @@ class Each(Primitive):
         if not isinstance(items, Iterable):
             raise ValueError(f"for_each needs a list of items, not {type(items).__name__}")
         items = items if hasattr(items, "__len__") else list(items)
-        return named(self.names, (items, [body(item, *shared) for item in items]))
+        return named(self.names, (items, PerItem(body(item, *shared) for item in items)))
 
 
 def named(names: tuple[str, ...], values: Iterable[Any]) -> Any:

@@ -8,18 +8,23 @@ from axfuse.ir.plumbing import Constant, Function, Identity, ItemGetter, Pack, U
 from axfuse.ir.vision.boxes import Nms, ToImageSpace
 from axfuse.ir.vision.classes import CocoClasses, ImagenetClasses
 from axfuse.ir.vision.color import ColorConvert
+from axfuse.ir.vision.cropping import CropRoi
 from axfuse.ir.vision.decoding import DecodeDetections, DecodePose, DecodeSegmentation
 from axfuse.ir.vision.geometry import frame_context
+from axfuse.ir.vision.labelling import AxClassification, AxDetection, AxPose, AxSegmentation
+from axfuse.ir.vision.masks import ProtoToMask
 from axfuse.ir.vision.ranking import Softmax, TopK
 from axfuse.ir.vision.resizing import CenterCrop, Letterbox, Resize
 from axfuse.ir.vision.results import (
-    AxClassification,
-    AxDetection,
     BBox,
     Classification,
     DetectedObject,
+    Keypoint,
+    PoseObject,
+    SegmentedObject,
 )
 from axfuse.ir.vision.scaling import LinearScaling, Normalize, ToDtype, ToImageTensor, ToTensor
+from axfuse.ir.vision.selecting import Filter, SortBy
 from axfuse.runtime.formats.manifest import IncompatibleAxeError
 from axfuse.runtime.loading import load
 from axfuse.runtime.models.onnx import onnx_model
@@ -40,6 +45,7 @@ color_convert = ColorConvert
 letterbox = Letterbox
 resize = Resize
 center_crop = CenterCrop
+crop_roi = CropRoi
 
 to_tensor = totensor = ToTensor
 to_image_tensor = toimage = ToImageTensor
@@ -50,34 +56,44 @@ linear_scaling = LinearScaling
 decode_detections = DecodeDetections
 decode_pose = DecodePose
 decode_segmentation = DecodeSegmentation
+proto_to_mask = ProtoToMask
 
 nms = Nms
 softmax = Softmax
 top_k = TopK
 to_image_space = ToImageSpace
+filter = Filter
+sort_by = SortBy
 
 ax_classification = AxClassification
 ax_detection = AxDetection
+ax_pose = AxPose
+ax_segmentation = AxSegmentation
 
 __all__ = [
     "AxClassification",
     "AxDetection",
+    "AxPose",
+    "AxSegmentation",
     "BBox",
     "CenterCrop",
     "Classification",
     "CocoClasses",
     "ColorConvert",
     "Constant",
+    "CropRoi",
     "DecodeDetections",
     "DecodePose",
     "DecodeSegmentation",
     "DetectedObject",
+    "Filter",
     "ForEach",
     "Function",
     "Identity",
     "ImagenetClasses",
     "IncompatibleAxeError",
     "ItemGetter",
+    "Keypoint",
     "Letterbox",
     "LinearScaling",
     "Nms",
@@ -85,9 +101,13 @@ __all__ = [
     "Operator",
     "Pack",
     "Par",
+    "PoseObject",
+    "ProtoToMask",
     "Resize",
+    "SegmentedObject",
     "Seq",
     "Softmax",
+    "SortBy",
     "ToDtype",
     "ToImageSpace",
     "ToImageTensor",
@@ -96,12 +116,16 @@ __all__ = [
     "Unpack",
     "ax_classification",
     "ax_detection",
+    "ax_pose",
+    "ax_segmentation",
     "center_crop",
     "color_convert",
     "constant",
+    "crop_roi",
     "decode_detections",
     "decode_pose",
     "decode_segmentation",
+    "filter",
     "for_each",
     "frame_context",
     "identity",
@@ -115,10 +139,12 @@ __all__ = [
     "operator",
     "pack",
     "par",
+    "proto_to_mask",
     "pt2_model",
     "resize",
     "seq",
     "softmax",
+    "sort_by",
     "to_dtype",
     "to_image_space",
     "to_image_tensor",

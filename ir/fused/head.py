@@ -11,7 +11,7 @@ from axfuse.ir.device.boundary import TensorInfo
 from axfuse.ir.operator import Operator, Primitive
 from axfuse.ir.types import Array, TensorType
 from axfuse.ir.vision.color import ColorConvert
-from axfuse.ir.vision.geometry import Extent, Geometry, ImageOperator, reframed
+from axfuse.ir.vision.geometry import Extent, Geometry, ImageOperator, recolored, reframed
 from axfuse.ir.vision.image import Image, labelled
 from axfuse.ir.vision.resizing import Reframing
 from axfuse.ir.vision.scaling import PerChannel
@@ -30,6 +30,9 @@ class ImageChain(Primitive, ImageOperator):
 
     def reframe(self, geometry: Geometry) -> Geometry:
         return reframed(geometry, self.steps)
+
+    def recolor(self, image: Image) -> Image:
+        return recolored(image, self.steps)
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         return (reduce(lambda so_far, step: step.infer(so_far)[0], self.steps, x),)
@@ -85,6 +88,9 @@ class ImageToDevice(Primitive, ImageOperator):
 
     def reframe(self, geometry: Geometry) -> Geometry:
         return self.chain.reframe(geometry)
+
+    def recolor(self, image: Image) -> Image:
+        return self.chain.recolor(image)
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         return (self.info.padded_type,)

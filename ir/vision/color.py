@@ -52,6 +52,9 @@ class ColorConvert(ImageOperator):
             raise ValueError(f"color_convert takes uint8, uint16 or float32, not {image.dtype}")
         return labelled(cv2.cvtColor(image.pixels, getattr(cv2, f"COLOR_{name}")), self.dst, "HWC")
 
+    def recolor(self, image: Image) -> Image:
+        return self.apply(self.read(image))
+
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         size = x.shape[:2] if x.shape and x.color else (None, None)
         shape = None if self.dst == "GRAY" else (*size, CHANNELS[self.dst])

@@ -11,7 +11,7 @@ import numpy as np
 from axfuse.ir.operator import Operator
 from axfuse.ir.parameters import Count, Flag, Fraction, one_of, optional, several, whole
 from axfuse.ir.types import Array, TensorType, tensor
-from axfuse.ir.vision.geometry import Extent, current_geometry
+from axfuse.ir.vision.geometry import Extent, current_frame, current_geometry
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,11 @@ class Decoder(Operator):
     @abstractmethod
     def extra_columns(self) -> int:
         """How many columns follow the scores, and pass through."""
+
+    @property
+    def keypoint_cols(self) -> tuple[int, ...]:
+        """The columns of its rows that hold a keypoint's x."""
+        return ()
 
     @cached_property
     def format(self) -> Format:
@@ -109,6 +114,8 @@ class Decoder(Operator):
                 f"{self.kind()} takes one tensor, but got {1 + len(others)}; "
                 "choose one with op.itemgetter"
             )
+        if frame := current_frame.get():
+            frame.keypoint_cols = self.keypoint_cols
         kept, scores, classes = self._select(rows)
         found = np.empty((len(kept), 6 + self.extra_columns), np.float32)
         found[:, :4] = self._corners(rows[kept, :4], anchors[kept], count)
@@ -187,6 +194,10 @@ class DecodePose(Decoder):
     @property
     def extra_columns(self) -> int:
         return 3 * self.num_keypoints
+
+    @property
+    def keypoint_cols(self) -> tuple[int, ...]:
+        return tuple(range(6, 6 + self.extra_columns, 3))
 
 
 class DecodeSegmentation(Decoder):

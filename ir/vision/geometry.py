@@ -56,6 +56,14 @@ class ImageOperator(Operator):
         """The geometry of the result, given that of the input."""
         return geometry
 
+    def recolor(self, image: Image) -> Image:
+        """An image after this step's change of colour format, and none of its other changes."""
+        return image
+
+
+def recolored(image: Image, steps: Sequence[ImageOperator]) -> Image:
+    return reduce(lambda so_far, step: step.recolor(so_far), steps, image)
+
 
 def reframed(geometry: Geometry, steps: Sequence[ImageOperator]) -> Geometry:
     return reduce(lambda so_far, step: step.reframe(so_far), steps, geometry)
@@ -98,13 +106,31 @@ class Frame:
         self.source, self.image = source, as_image(source)
         self.start = Geometry(self.image.extent, self.image.extent)
         self.geometry: Geometry | None = self.start
+        self.keypoint_cols: tuple[int, ...] = ()
+        """Those of the latest decoder."""
+        self._steps: list[ImageOperator] = []
+        self._in_crop = False
+        self._whole: Image | None = None
 
     def follow(self, step: ImageOperator, source: Any, extent: Extent) -> None:
         if source is self.source:
-            self.geometry = Geometry(extent, extent)
+            self.geometry, self._steps, self._in_crop = Geometry(extent, extent), [], False
         elif self.geometry is None or self.geometry.extent != extent:
             self.geometry = self.start if extent == self.start.extent else None
         self.geometry = self.geometry and step.reframe(self.geometry)
+        if not self._in_crop:
+            self._steps.append(step)
+            self._whole = None
+
+    def whole(self) -> Image:
+        """The frame, in the colours that the operators so far have given it."""
+        if self._whole is None:
+            self._whole = recolored(self.image, self._steps)
+        return self._whole
+
+    def enter_crop(self, crop: Image) -> None:
+        """The operators that follow work on this crop, and coordinates refer to it."""
+        self.geometry, self._in_crop = Geometry(crop.extent, crop.extent), True
 
 
 current_frame: ContextVar[Frame | None] = ContextVar("current_frame", default=None)
@@ -123,3 +149,13 @@ def frame_context(image: Any) -> Iterator[None]:
 def current_geometry() -> Geometry | None:
     frame = current_frame.get()
     return frame.geometry if frame else None
+
+
+def split_geometry(arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], Geometry | None]:
+    """An operator's own arguments, and the geometry that a pipeline appends or a frame holds."""
+    geometry = current_geometry()
+    if arguments and isinstance(arguments[-1], Geometry):
+        arguments, geometry = arguments[:-1], arguments[-1]
+    # Beside the geometry, several results of one operator arrive unspread.
+    is_unspread = len(arguments) == 1 and type(arguments[0]) is tuple
+    return arguments[0] if is_unspread else arguments, geometry

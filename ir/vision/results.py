@@ -1,16 +1,19 @@
-"""The objects that a pipeline hands back, and the operators that make them."""
+"""The objects that a pipeline hands back."""
 
-from dataclasses import dataclass
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, is_dataclass
 from enum import Enum
-from functools import cached_property
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from axfuse.ir.operator import Operator
-from axfuse.ir.types import Array, TensorType
-from axfuse.ir.vision.boxes import as_rows
-from axfuse.ir.vision.ranking import as_scores
+from axfuse.ir.types import Array
+from axfuse.ir.vision.masks import Mask, run_lengths
+
+Names: TypeAlias = Mapping[int, str] | None
+"""Names for class numbers."""
 
 
 class BBox(NamedTuple):
@@ -31,6 +34,11 @@ class BBox(NamedTuple):
     def area(self) -> float:
         return self.width * self.height
 
+    @property
+    def center_distance(self) -> float:
+        """From its centre to the image's."""
+        return math.dist(self.xywh()[:2], (0.5, 0.5))
+
     def xyxy(self) -> tuple[float, float, float, float]:
         return self.x0, self.y0, self.x1, self.y1
 
@@ -48,71 +56,112 @@ class BBox(NamedTuple):
         return BBox(*(min(max(round(share * side), 0), side) for share, side in sides))
 
 
-@dataclass(slots=True)
-class DetectedObject:
-    index: int
+def pixel_box(box: BBox, width: int, height: int) -> tuple[int, int, int, int]:
+    left, top, right, bottom = map(int, box.to_pixels(width, height))
+    return left, top, right, bottom
+
+
+class Keypoint(NamedTuple):
+    x: float
+    y: float
+    confidence: float
+
+
+class Result:
     class_id: Any
     score: float
-    bbox: BBox
+
+    def draw(self, image: Array, names: Names = None) -> Array:
+        """Draw on a BGR array in place, and return it."""
+        from axfuse.ir.vision.drawing import draw_results  # It imports this module.
+
+        return draw_results(image, self, names)
+
+    def to_dict(self, names: Names = None) -> dict[str, Any]:
+        """Plain data, with coordinates in 0..1."""
+        return {
+            "class_id": class_number(self.class_id),
+            "label": class_label(self.class_id, names),
+            "score": float(self.score),
+        }
+
+    def to_json(self, names: Names = None) -> str:
+        return json.dumps(self.to_dict(names))
 
 
-@dataclass(slots=True)
-class Classification:
+@dataclass
+class Classification(Result):
     class_id: Any
     score: float
     index: int = 0
     """Its place in the list that it came in."""
 
 
-def _class_type(value: Any) -> Any:
-    if value is not int and not (isinstance(value, type) and issubclass(value, Enum)):
-        raise ValueError("must be int or an enum class")
-    return value
+@dataclass
+class DetectedObject(Result):
+    index: int
+    class_id: Any
+    score: float
+    bbox: BBox
+
+    def to_dict(self, names: Names = None) -> dict[str, Any]:
+        return {**super().to_dict(names), "bbox": list(map(float, self.bbox))}
 
 
-class Labelling:
-    """For operators that turn class numbers into members of their `class_id_type`."""
+@dataclass
+class PoseObject(DetectedObject):
+    keypoints: list[Keypoint]
 
-    class_id_type: Any
-
-    @cached_property
-    def _members(self) -> dict[Any, Enum]:
-        return {member.value: member for member in self.class_id_type}
-
-    def label(self, number: float) -> Any:
-        if self.class_id_type is int:
-            return int(number)
-        if number not in self._members:
-            raise ValueError(
-                f"the model gives class {number:g}, which {self.class_id_type.__name__} lacks; "
-                "pass the model's own classes, or int, as class_id_type"
-            )
-        return self._members[number]
+    def to_dict(self, names: Names = None) -> dict[str, Any]:
+        return {**super().to_dict(names), "keypoints": as_plain(self.keypoints)}
 
 
-class AxDetection(Operator, Labelling):
-    class_id_type: Annotated[Any, _class_type] = int
+@dataclass
+class SegmentedObject(DetectedObject):
+    _mask: Mask = field(repr=False)
 
-    def __call__(self, rows: Array) -> list[DetectedObject]:
-        values = as_rows(self, rows)[:, :6].tolist()
-        return [
-            DetectedObject(index, self.label(number), score, BBox(x0, y0, x1, y1))
-            for index, (x0, y0, x1, y1, score, number) in enumerate(values)
-        ]
+    @property
+    def mask(self) -> Array:
+        """A boolean for each of the original image's pixels inside `bbox`."""
+        return self._mask.sample(pixel_box(self.bbox, *self._mask.frame), self._mask.frame)
+
+    def full_mask(self, w: int | None = None, h: int | None = None) -> Array:
+        """A boolean for each pixel of the original image, or of a copy scaled to this size."""
+        width, height = w or self._mask.frame[0], h or self._mask.frame[1]
+        left, top, right, bottom = box = pixel_box(self.bbox, width, height)
+        full = np.zeros((height, width), bool)
+        full[top:bottom, left:right] = self._mask.sample(box, (width, height))
+        return full
+
+    def to_dict(self, names: Names = None) -> dict[str, Any]:
+        return {**super().to_dict(names), "mask": run_lengths(self.full_mask())}
 
 
-class AxClassification(Operator, Labelling):
-    """Takes `top_k`'s scores and classes, or one score for each class. It keeps their order."""
+def class_number(class_id: Any) -> int:
+    return int(class_id.value if isinstance(class_id, Enum) else class_id)
 
-    class_id_type: Annotated[Any, _class_type] = int
 
-    def __call__(self, scores: Array, classes: Array | None = None) -> list[Classification]:
-        scores = as_scores(self, scores)
-        numbers = np.arange(len(scores)) if classes is None else np.ravel(classes)
-        if numbers.shape != scores.shape or numbers.dtype.kind not in "iu":
-            raise ValueError(
-                f"ax_classification takes {len(scores)} scores and as many class numbers, as top_k "
-                f"gives them, not {TensorType.of(numbers)}"
-            )
-        pairs = enumerate(zip(numbers.tolist(), scores.tolist(), strict=True))
-        return [Classification(self.label(number), score, i) for i, (number, score) in pairs]
+def class_label(class_id: Any, names: Names = None) -> str:
+    """Its entry in `names`, or else its enum's name for it, or else its number."""
+    number = class_number(class_id)
+    return (names or {}).get(number, class_id.name if isinstance(class_id, Enum) else str(number))
+
+
+def as_plain(results: Any, names: Names = None) -> Any:
+    """Whatever a pipeline gave, as data that `json` can write. Named tuples become dicts."""
+    match results:
+        case Result():
+            return results.to_dict(names)
+        case np.ndarray() | np.generic():
+            return results.tolist()
+        case Enum():
+            return results.value
+        case tuple() if hasattr(results, "_asdict"):
+            return as_plain(results._asdict(), names)
+        case Mapping():
+            return {key: as_plain(value, names) for key, value in results.items()}
+        case list() | tuple():
+            return [as_plain(item, names) for item in results]
+    if is_dataclass(results) and not isinstance(results, type):
+        return as_plain(asdict(results), names)
+    return results

@@ -1,6 +1,7 @@
 """Non-maximum suppression that tests each candidate only against the boxes kept so far."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -11,18 +12,18 @@ from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.native import native
 
 
-def nms_kernel(nms: Nms, isa: Isa) -> Callable[[Array], Array]:
+def nms_kernel(nms: Nms, isa: Isa) -> Callable[..., Any]:
     kernel = native(suppress, isa, nms.class_agnostic)
 
-    def run(rows: Array) -> Array:
+    def survivors(rows: Array) -> Array:
         if getattr(rows, "dtype", None) != np.float32:
-            return nms(rows)
+            return nms.suppress(rows)
         # The kept rows move to the front of this copy.
         rows = np.asarray(nms.ranked(rows), order="C")
         limit = min(nms.max_boxes, len(rows))
         return rows[: kernel(rows, *rows.shape, nms.iou_threshold, limit)]
 
-    return run
+    return lambda rows, *others: nms.beside(survivors(rows), others)
 
 
 def suppress(f: Function, class_agnostic: bool) -> None:

@@ -11,10 +11,12 @@ from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.operator import Operator, Primitive
 from axfuse.ir.plumbing import Each, Identity, ItemGetter
 from axfuse.ir.vision.boxes import ToImageSpace
+from axfuse.ir.vision.cropping import CropRoi
 from axfuse.ir.vision.decoding import Decoder
+from axfuse.ir.vision.masks import ProtoToMask
 from axfuse.passes.manager import Pass, run_passes
 from axfuse.passes.rewrite import Event
-from axfuse.runtime.pipeline.origins import Origins
+from axfuse.runtime.pipeline.origins import Origin, Origins
 
 Values: TypeAlias = tuple[Value, ...]
 
@@ -44,20 +46,43 @@ class Lowering:
             return inputs
         if type(operator) is ItemGetter and len(inputs) > 1:
             return (operator.pick(inputs),)
-        step, origin = operator.snapshot(), self._origins.of(inputs)
+        step = operator.snapshot()
         self.originals[id(step)] = step, operator
-        if isinstance(step, ToImageSpace):
-            if len(inputs) != 1:
-                raise ValueError("to_image_space takes only the rows; choose them with itemgetter")
-            inputs += origin.locate(self.builder)
-        if isinstance(step, Decoder) and step.format.needs_grid and not step.input_size:
-            step.input_size = origin.model_size
+        # These go round the node, which has the geometry in their place.
+        passing = inputs[1:] if isinstance(step, ToImageSpace) else ()
+        inputs = inputs[: len(inputs) - len(passing)]
+        inputs += self._supply(step, self._origins.of(inputs))
         try:
             node = self.builder.node(step, *inputs)
         except TypeError as error:
             raise ValueError(f"{step.kind()} cannot take {len(inputs)} inputs: {error}") from error
         self._origins.follow(node)
-        return node.outputs
+        return node.outputs + passing
+
+    def _supply(self, step: Operator, origin: Origin) -> Values:
+        """Fill in what earlier steps tell about this one, and give the further inputs it needs."""
+        match step:
+            case Decoder() if step.format.needs_grid and not step.input_size:
+                step.input_size = origin.model_size
+            case ToImageSpace():
+                if step.keypoint_cols is None and origin.keypoint_cols:
+                    step.keypoint_cols = origin.keypoint_cols
+                return origin.locate(self.builder)
+            case ProtoToMask():
+                if origin.mapped:
+                    raise ValueError(
+                        "proto_to_mask takes rows in the model's pixels; "
+                        "put it before to_image_space"
+                    )
+                step.input_size = step.input_size or origin.model_size
+                return origin.locate(self.builder)
+            case CropRoi():
+                return origin.whole_frame(self.builder)
+        return ()
+
+    def whole_frame(self, boxes: Values) -> Values:
+        """The image that these boxes refer to, or nothing if only a `frame_context` can tell."""
+        return self._origins.of(boxes).whole_frame(self.builder)
 
     def inline(self, graph: Graph, inputs: Values) -> Values:
         outputs = self.builder.inline(graph, *inputs)
@@ -96,8 +121,13 @@ class Lowering:
         graph = run_passes(graph, passes, self.log)
         return replace(graph, nodes=tuple(map(finish, graph.nodes)))
 
-    def subgraph(self, lower: Callable[["Lowering", Values], Values]) -> Graph:
-        """The graph that `lower` builds on one input of its own."""
+    def subgraph(
+        self, lower: Callable[["Lowering", Values], Values], *, framed: bool = False
+    ) -> Graph:
+        """The graph that `lower` builds on one input. If `framed`, a second is that one's frame."""
         inner = copy.copy(self)
         inner.builder = Builder()
-        return inner.builder.finish(*lower(inner, (inner.builder.input(),)))
+        item = inner.builder.input()
+        if framed:
+            self._origins[item] = Origin(frame=inner.builder.input())
+        return inner.builder.finish(*lower(inner, (item,)))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from axfuse.ir.graph import Builder, Node, Value
 from axfuse.ir.plumbing import ItemGetter, NameResults, Pack, Unpack
 from axfuse.ir.signature import Bind
+from axfuse.ir.vision.boxes import ToImageSpace
+from axfuse.ir.vision.cropping import CropRoi, WholeFrame
 from axfuse.ir.vision.decoding import Decoder
 from axfuse.ir.vision.geometry import Extent, ImageOperator, Locate
 from axfuse.ir.vision.resizing import Reframing
@@ -29,6 +31,11 @@ class Origin:
     runs: tuple[_Run, ...] = ()
     model_size: Extent | None = None
     decoded: bool = False
+    keypoint_cols: tuple[int, ...] = ()
+    mapped: bool = False
+    """Whether `to_image_space` has been applied."""
+    frame: Value | None = None
+    """The image that boxes refer to, until an image operator begins a run."""
     ambiguous: bool = False
     """Whether branches that reframe the image differently have met."""
     items: tuple["Origin", ...] = ()
@@ -46,9 +53,19 @@ class Origin:
             geometry = (builder.add(Locate(run.steps), run.source, *geometry),)
         return geometry
 
+    def whole_frame(self, builder: Builder) -> tuple[Value, ...]:
+        """Add the node that gives the image which `locate` maps to, if that is known."""
+        if not self.runs:
+            return (self.frame,) if self.frame else ()
+        first = self._telling[0]
+        steps = tuple(step for run in self.runs[self.runs.index(first) :] for step in run.steps)
+        return (builder.add(WholeFrame(steps), first.source),)
+
     def measured(self) -> Iterator[Value]:
-        """The images whose size `locate` may need."""
+        """The images that `locate` and `whole_frame` may need."""
         yield from (run.source for run in self._telling)
+        if self.frame:
+            yield self.frame
         for item in self.items:
             yield from item.measured()
 
@@ -57,7 +74,9 @@ class Origin:
             _Run(new.get(x.source, x.source), x.steps, new.get(x.result, x.result))
             for x in self.runs
         )
-        return replace(self, runs=tuple(runs), items=tuple(x.renamed(new) for x in self.items))
+        frame = self.frame and new.get(self.frame, self.frame)
+        items = tuple(x.renamed(new) for x in self.items)
+        return replace(self, runs=tuple(runs), frame=frame, items=items)
 
     @property
     def _telling(self) -> tuple[_Run, ...]:
@@ -95,12 +114,16 @@ class Origins(dict[Value, Origin]):
                 runs = _extended(origin.runs, node.inputs[0], step, node.outputs[0])
                 return Origin(runs, ambiguous=origin.ambiguous)
             case Decoder():
-                return replace(origin, decoded=True)
+                return replace(origin, decoded=True, keypoint_cols=step.keypoint_cols)
+            case ToImageSpace():
+                return replace(origin, mapped=True)
+            case CropRoi():
+                return Origin(frame=node.output)
             case Bind():
                 # A model's coordinates are those of its first image.
                 first = next((x for x in items if _moves(x)), origin)
                 size = image_size(node.outputs) or image_size(node.inputs)
-                return Origin(first.runs, size, ambiguous=first.ambiguous)
+                return Origin(first.runs, size, frame=first.frame, ambiguous=first.ambiguous)
         return origin
 
 
@@ -110,7 +133,8 @@ def _moves(origin: Origin) -> list[object]:
 
 def _relevance(origin: Origin) -> tuple[bool, ...]:
     """Where branches meet, boxes come from a decoder's, or else from one that moves pixels."""
-    return origin.decoded, bool(_moves(origin)), bool(origin.model_size), bool(origin.runs)
+    clues = origin.decoded, _moves(origin), origin.model_size, origin.runs, origin.frame
+    return tuple(map(bool, clues))
 
 
 def _extended(

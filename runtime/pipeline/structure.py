@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from axfuse.ir.operator import Operator
 from axfuse.ir.parameters import text
 from axfuse.ir.plumbing import Each, NameResults, Pack, tuple_class
+from axfuse.ir.vision.cropping import CropRoi
 from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.pipeline.lowering import Lowering, Values
 
@@ -88,5 +89,7 @@ class ForEach(Group):
         tuple_class((self.iter, self.name))
 
     def lower_parts(self, lowering: Lowering, inputs: Values) -> Values:
-        body = lowering.subgraph(super().lower_parts)
-        return lowering.add(Each(body, (self.iter, self.name), name=self.name), inputs)
+        crops = any(isinstance(step, CropRoi) for step in self.walk())
+        frame = lowering.whole_frame(inputs) if crops else ()
+        body = lowering.subgraph(super().lower_parts, framed=bool(frame))
+        return lowering.add(Each(body, (self.iter, self.name), name=self.name), inputs + frame)
