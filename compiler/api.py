@@ -30,6 +30,7 @@ class QuantizedModel(CompiledModel):
 
     config: CompilerConfig = field(default_factory=CompilerConfig, repr=False, kw_only=True)
     report: Report = field(default_factory=Report, repr=False, kw_only=True)
+    placement: Placement | None = field(default=None, repr=False, kw_only=True)
 
 
 def build(
@@ -107,7 +108,7 @@ def _quantize(
         )
     if report.warning:
         warnings.warn(report.warning, stacklevel=3)
-    return QuantizedModel(_stamped(model, config), config=config, report=report)
+    return QuantizedModel(_stamped(model, config), config=config, report=report, placement=placement)
 
 
 def _stamped(model: Model, config: CompilerConfig) -> Model:

@@ -50,8 +50,13 @@ class Placement:
     def device_mac_share(self) -> float:
         return self.partition.device_mac_share
 
+    @cached_property
+    def reasons(self) -> Mapping[Node, str]:
+        """Why each host node, constants aside, is not on the device."""
+        return dict(self.partition.reasons) | data_dependent(self.model.graph)
+
     def __repr__(self) -> str:
-        reasons = dict(self.partition.reasons) | data_dependent(self.model.graph)
+        reasons = self.reasons
         lines = [
             f"{self.model.name or 'The model'}: {_count(self.segments, 'device segment')}, "
             f"{self.device_mac_share:.1%} of the multiply-accumulates on the device"

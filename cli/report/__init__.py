@@ -1,0 +1,1 @@
+"""The HTML page that says what compiling did to a model."""
