@@ -38,7 +38,7 @@ def _build(folder: Path, flags: Sequence[str]) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     release = re.findall(r"\d+", metadata.version("axfuse"))[:3]  # The interface asks for SemVer.
     compile_c(
-        *("-shared", "-fPIC", "-o", library, *flags),
+        *("-shared", "-fPIC", "-o", str(library), *flags),
         *("-Xlinker", f"--version-script={SOURCES / 'src' / version}.map"),
         f"-DAXFUSE_PYTHON={_c_string(sys.executable)}",
         f"-DAXFUSE_VERSION={_c_string('.'.join(release))}",
