@@ -1,8 +1,6 @@
 """mAP against labels, agreement with the float model, and whether fusion changes an answer."""
 
 import argparse
-import contextlib
-import io
 import re
 import tempfile
 from collections.abc import Sequence
@@ -19,41 +17,19 @@ from common import (
     exported_resnet18,
     validation_photos,
 )
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from axfuse import compiler
+from axfuse.cli.eval.metrics import CONFIDENCE, OVERLAP, TRUTH_FROM, box_scores
 from axfuse.ir.types import Array
 from axfuse.ir.vision.image import Image, find_images, read_image
 from axfuse.runtime import op
 
-THRESHOLD, IOU, TRUTH_FROM = 0.001, 0.65, 0.25
+THRESHOLD, IOU = CONFIDENCE, OVERLAP
 
 
 def mean_average_precision(truth: Sequence[Array], found: Sequence[Array]) -> float:
     """COCO's mAP in per cent, from each photo's rows of x0 y0 x1 y1 score class."""
-
-    def data_set(photos: Sequence[Array]) -> COCO:
-        rows = [(photo, *row) for photo, rows in enumerate(photos) for row in rows.tolist()]
-        coco = COCO()
-        coco.dataset = {
-            "images": [{"id": photo} for photo in range(len(photos))],
-            "categories": [{"id": int(label)} for label in op.CocoClasses],
-            "annotations": [
-                {"id": number, "image_id": photo, "category_id": int(label), "score": score}
-                | {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": (x1 - x0) * (y1 - y0), "iscrowd": 0}
-                for number, (photo, x0, y0, x1, y1, score, label) in enumerate(rows, 1)
-            ],
-        }
-        coco.createIndex()
-        return coco
-
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(data_set(truth), data_set(found), "bbox")
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return 100 * float(evaluation.stats[0])
+    return box_scores(truth, found)["mAP"]
 
 
 def labels(photo: Path) -> Array:

@@ -1,0 +1,1 @@
+"""`axfuse eval`: a pipeline's accuracy against labels, or against its float model."""

@@ -1,0 +1,140 @@
+"""COCO labels: one JSON file of images, categories and annotations."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from axfuse.cli.eval.labels import Classes, Labels, noted, orientation_notes, pair, read_text, some
+from axfuse.cli.eval.metrics import CROWD
+from axfuse.ir.vision.image import read_image
+
+_Records = Mapping[str, Mapping[str, Any]]
+
+
+def read_coco(file: Path, images: Path, photos: Sequence[Path], classes: Classes) -> Labels:
+    try:
+        data = json.loads(read_text(file))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(
+            f"{file} is not JSON ({error}); --labels takes COCO JSON or a folder of YOLO files"
+        ) from None
+    try:
+        return _labels(data, file, images, photos, classes)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(
+            f"{file} is not a COCO data set, with lists of images, annotations and categories: "
+            + (f"{error} is missing" if isinstance(error, KeyError) else str(error))
+        ) from error
+
+
+def _labels(
+    data: Any, file: Path, images: Path, photos: Sequence[Path], classes: Classes
+) -> Labels:
+    entries, categories = _by_id(data, "images", file), _by_id(data, "categories", file)
+    if not (pairs := _paired(entries, images, photos)):
+        listed = some([entry["file_name"] for entry in entries.values()], 3)
+        raise ValueError(f"{file} labels no photo in {images}; it lists {listed or 'none'}")
+    by_name = bool(classes.names) and any(x.get("name") for x in categories.values())
+    order = {} if by_name else _in_order(categories, classes, file)
+    rows: dict[str, list[tuple[float, ...]]] = {key: [] for key in pairs.values()}
+    for number, annotation in enumerate(data["annotations"], 1):
+        where = f"{file}, annotation {number}"
+        if (image := _reference(annotation, "image_id", entries, where)) in rows:
+            key = _reference(annotation, "category_id", categories, where)
+            name = str(categories[key].get("name", ""))
+            label = classes.named(name, f"{file}, category {key}") if by_name else order[key]
+            rows[image].append((*_box(annotation, where), _weight(annotation, where), label))
+    truth = {
+        photo: np.reshape(rows[key], (-1, 6)) / (*_extent(photo, entries[key], file) * 2, 1, 1)
+        for photo, key in pairs.items()
+    }
+    unlisted = [photo.name for photo in photos if photo not in pairs]
+    absent = [entry["file_name"] for key, entry in entries.items() if key not in rows]
+    notes = [
+        f"categories are matched to classes by {'name' if by_name else 'the order of their ids'}",
+        *noted("photos that the labels don't list, left out", unlisted),
+        *noted("labelled images that are not in the folder, left out", absent),
+        *orientation_notes(pairs),
+    ]
+    return Labels(f"COCO labels in {file}", truth, notes)
+
+
+def _id(value: Any) -> str:
+    """7, 7.0 and "7" are one id."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _by_id(data: Any, section: str, file: Path) -> _Records:
+    ids = [_id(record["id"]) for record in data[section]]
+    if repeated := [key for key, count in Counter(ids).items() if count > 1]:
+        raise ValueError(f"{file}: several {section} have the id {repeated[0]}; give each its own")
+    return dict(zip(ids, data[section], strict=True))
+
+
+def _reference(annotation: Any, field: str, records: _Records, where: str) -> str:
+    if (key := _id(annotation[field])) not in records:
+        raise ValueError(f"{where}: the file doesn't define {field} {key}; add or correct it")
+    return key
+
+
+def _paired(entries: _Records, images: Path, photos: Sequence[Path]) -> dict[Path, str]:
+    """The file may name folders of the machine that wrote it, so only those that differ count."""
+    paths = {
+        key: [part for part in re.split(r"[\\/]", entry["file_name"].strip()) if part != "."]
+        for key, entry in entries.items()
+    }
+    levels = zip(*(parts[:-1] for parts in paths.values()), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    listed, present = Counter(x[-1] for x in paths.values()), Counter(x.name for x in photos)
+    for key, parts in paths.items():
+        if listed[parts[-1]] == present[parts[-1]] == 1:
+            paths[key] = parts[-1:]
+        elif not images.joinpath(*parts).is_file():
+            paths[key] = parts[shared:]
+    return pair(images, photos, paths, lambda photo: photo.name)
+
+
+def _in_order(categories: _Records, classes: Classes, file: Path) -> dict[str, int]:
+    if len(categories) != classes.count or not all(key.isdecimal() for key in categories):
+        raise ValueError(
+            f"{file}: with no names to match, its {len(categories)} categories must be the "
+            f"model's {classes.count} classes, with numbers as ids in the model's order"
+        )
+    return {key: number for number, key in enumerate(sorted(categories, key=int))}
+
+
+def _box(annotation: Any, where: str) -> tuple[float, float, float, float]:
+    given = annotation.get("bbox")
+    try:
+        x, y, width, height = values = np.array(given, float).tolist()
+        if np.isfinite(values).all() and min(width, height) >= 0:
+            return x, y, x + width, y + height
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"{where}: bbox must be [left, top, width, height] in pixels, not {given}")
+
+
+def _weight(annotation: Any, where: str) -> float:
+    flag = _id(annotation.get("iscrowd") or 0).lower()
+    if flag not in ("0", "false", "1", "true"):
+        raise ValueError(f"{where}: iscrowd must be 0 or 1, not {flag!r}")
+    return CROWD if flag in ("1", "true") else 1
+
+
+def _extent(photo: Path, entry: Mapping[str, Any], file: Path) -> tuple[int, int]:
+    """The photo's width and height, which must be those that its boxes were drawn on."""
+    extent = read_image(photo).extent
+    stated = tuple(_id(entry.get(side) or 0) for side in ("width", "height"))
+    if "0" not in stated and stated != tuple(map(str, extent)):
+        raise ValueError(
+            f"{file} says that {photo.name} is {'x'.join(stated)}, but it is {extent[0]}x"
+            f"{extent[1]}; use the photos as they were labelled, not resized or turned by an "
+            "EXIF tag"
+        )
+    return extent

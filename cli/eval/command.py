@@ -1,0 +1,90 @@
+"""`axfuse eval`."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from axfuse.cli.eval.tasks import task_of, with_model
+from axfuse.cli.presets import Preset, load_pipeline
+from axfuse.ir.types import Array
+from axfuse.ir.vision.image import find_images, read_image
+from axfuse.runtime import op
+from axfuse.runtime.pipeline.base import Pipeline
+
+
+def evaluate(
+    file: Annotated[Path, typer.Argument(help="The .axm model or .axe package.")],
+    images: Annotated[
+        Path, typer.Option(help="A folder of photos; for a classifier, a subfolder for each class.")
+    ],
+    labels: Annotated[
+        Path | None,
+        typer.Option(help="A COCO .json file, or a folder of YOLO .txt files if not in labels/."),
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(help="The float ONNX model, to measure agreement with.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    preset: Annotated[
+        Preset | None, typer.Option(help="How to prepare images, if the file doesn't say.")
+    ] = None,
+    trust: Annotated[bool, typer.Option("--trust", help="Let a package run its own code.")] = False,
+) -> None:
+    """Measure accuracy against labels, or agreement with the float model."""
+    if not (photos := find_images(images)):
+        raise FileNotFoundError(f"there is no image in {images}; --images takes a folder of photos")
+    if labels and not labels.exists():
+        raise FileNotFoundError(f"there are no labels at {labels}")
+    pipeline = load_pipeline(file, preset, trust)
+    task = task_of(pipeline)
+    known = task.labels(labels, images, photos)
+    if not known and not against:
+        raise ValueError(
+            f"found no labels for the photos in {images}; pass {task.wanted}, or --against "
+            "MODEL.onnx to compare with the float model"
+        )
+    pipelines = {"model": pipeline}
+    if against:
+        pipelines["float"] = with_model(pipeline, op.onnx_model(against))
+    photos = sorted(known.truth) if known else photos
+    answers = {name: _answers(x, photos, task.answer, name) for name, x in pipelines.items()}
+
+    report: dict[str, Any] = {"task": task.name, "images": len(photos), "notes": task.notes}
+    if known:
+        truth = [known.truth[photo] for photo in photos]
+        report |= {"labels": known.source, "notes": task.notes + known.notes}
+        report["scores"] = {name: task.scores(truth, found) for name, found in answers.items()}
+    if against:
+        report["agreement"] = task.agreement(answers["float"], answers["model"])
+    print(json.dumps(report) if as_json else _as_text(report, {"model": file, "float": against}))
+
+
+def _answers(
+    pipeline: Pipeline, photos: Sequence[Path], answer: Callable[[Any], Array], title: str
+) -> list[Array]:
+    console = Console(stderr=True)
+    with pipeline.optimized().stream(map(read_image, photos)) as stream:
+        pairs = track(
+            stream,
+            title,
+            total=len(photos),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+        return [answer(results) for _, results in pairs]
+
+
+def _as_text(report: Mapping[str, Any], files: Mapping[str, Any]) -> str:
+    lines = [f"{report['images']} photos, {report.get('labels', 'no labels')}"]
+    for name, scores in report.get("scores", {}).items():
+        figures = "  ".join(f"{metric} {value:5.1f}" for metric, value in scores.items())
+        lines.append(f"  {figures}  {files[name].name}")
+    if "agreement" in report:
+        lines.append(f"  agreement {report['agreement']:.1f} with {files['float'].name}")
+    return "\n".join(lines + [f"note: {note}" for note in report["notes"]])
