@@ -108,7 +108,9 @@ def _quantize(
         )
     if report.warning:
         warnings.warn(report.warning, stacklevel=3)
-    return QuantizedModel(_stamped(model, config), config=config, report=report, placement=placement)
+    return QuantizedModel(
+        _stamped(model, config), config=config, report=report, placement=placement
+    )
 
 
 def _stamped(model: Model, config: CompilerConfig) -> Model:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from axfuse.cli.presets import class_names
+from axfuse.cli.metadata import class_names
 from axfuse.cli.report import layout
 from axfuse.cli.report.boxes import Box, boxes_of, condensed
 from axfuse.cli.report.chart import chart_of
@@ -37,7 +37,7 @@ def write_report(
     if photos and pipeline_for and (int8 := pipeline_for(quantized)) is not None:
         source = pipeline_for(_float_model(source_model_path))
         assert source is not None
-        names = class_names(quantized.model.metadata)
+        names = dict(enumerate(class_names(quantized.model.metadata)))
         pictures = compare({"float": source, "int8": int8}, photos, names)
     boxes = boxes_of(placement)
     drawn = condensed(boxes, _MOST_BOXES)
