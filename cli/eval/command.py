@@ -1,6 +1,5 @@
 """`axfuse eval`."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +9,9 @@ from rich.console import Console
 from rich.progress import track
 
 from axfuse.cli.eval.tasks import task_of, with_model
-from axfuse.cli.presets import Preset, load_pipeline
+from axfuse.cli.options import AsJson, CompiledFile, PresetOption, Trust
+from axfuse.cli.presets import load_pipeline
+from axfuse.cli.terminal import say, say_json
 from axfuse.ir.types import Array
 from axfuse.ir.vision.image import find_images, read_image
 from axfuse.runtime import op
@@ -18,7 +19,7 @@ from axfuse.runtime.pipeline.base import Pipeline
 
 
 def evaluate(
-    file: Annotated[Path, typer.Argument(help="The .axm model or .axe package.")],
+    file: CompiledFile,
     images: Annotated[
         Path, typer.Option(help="A folder of photos; for a classifier, a subfolder for each class.")
     ],
@@ -29,11 +30,9 @@ def evaluate(
     against: Annotated[
         Path | None, typer.Option(help="The float ONNX model, to measure agreement with.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    preset: Annotated[
-        Preset | None, typer.Option(help="How to prepare images, if the file doesn't say.")
-    ] = None,
-    trust: Annotated[bool, typer.Option("--trust", help="Let a package run its own code.")] = False,
+    as_json: AsJson = False,
+    preset: PresetOption = None,
+    trust: Trust = False,
 ) -> None:
     """Measure accuracy against labels, or agreement with the float model."""
     if not (photos := find_images(images)):
@@ -61,7 +60,10 @@ def evaluate(
         report["scores"] = {name: task.scores(truth, found) for name, found in answers.items()}
     if against:
         report["agreement"] = task.agreement(answers["float"], answers["model"])
-    print(json.dumps(report) if as_json else _as_text(report, {"model": file, "float": against}))
+    if as_json:
+        say_json(report)
+    else:
+        say(*_as_lines(report, {"model": file, "float": against}))
 
 
 def _answers(
@@ -80,11 +82,11 @@ def _answers(
         return [answer(results) for _, results in pairs]
 
 
-def _as_text(report: Mapping[str, Any], files: Mapping[str, Any]) -> str:
+def _as_lines(report: Mapping[str, Any], files: Mapping[str, Any]) -> list[str]:
     lines = [f"{report['images']} photos, {report.get('labels', 'no labels')}"]
     for name, scores in report.get("scores", {}).items():
         figures = "  ".join(f"{metric} {value:5.1f}" for metric, value in scores.items())
         lines.append(f"  {figures}  {files[name].name}")
     if "agreement" in report:
         lines.append(f"  agreement {report['agreement']:.1f} with {files['float'].name}")
-    return "\n".join(lines + [f"note: {note}" for note in report["notes"]])
+    return lines + [f"note: {note}" for note in report["notes"]]

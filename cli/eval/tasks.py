@@ -11,7 +11,7 @@ from axfuse.cli.eval.coco import read_coco
 from axfuse.cli.eval.folders import read_class_folders
 from axfuse.cli.eval.labels import Classes, Labels
 from axfuse.cli.eval.yolo import find_yolo, read_yolo
-from axfuse.cli.presets import class_names
+from axfuse.cli.metadata import class_names
 from axfuse.ir.types import Array
 from axfuse.ir.vision.boxes import Nms
 from axfuse.ir.vision.decoding import DecodeDetections, DecodePose, Decoder
@@ -110,7 +110,7 @@ def _names(pipeline: Pipeline) -> dict[int, str]:
     """The model's own names come first, since an enum may have had to respell them."""
     for compiled in _steps(pipeline, CompiledModel):
         if names := class_names(compiled.model.metadata):
-            return names
+            return dict(enumerate(names))
     enums = [x.class_id_type for x in _steps(pipeline, Labelling) if x.class_id_type is not int]
     return {member.value: member.name for enum in enums for member in enum}
 
