@@ -11,6 +11,7 @@ import numpy as np
 from axfuse.ir.threads import after_fork, thread_count
 
 _alone = ContextVar("alone", default=False)
+_frames_at_once = ContextVar("frames_at_once", default=1)
 
 
 @contextmanager
@@ -21,6 +22,20 @@ def single_threaded() -> Iterator[None]:
         yield
     finally:
         _alone.reset(token)
+
+
+@contextmanager
+def side_by_side(frames: int) -> Iterator[None]:
+    """Leave threads for so many frames, even at moments when the others are busy on the host."""
+    token = _frames_at_once.set(frames)
+    try:
+        yield
+    finally:
+        _frames_at_once.reset(token)
+
+
+def frames_at_once() -> int:
+    return _frames_at_once.get()
 
 
 class _Team:
@@ -44,7 +59,7 @@ class _Team:
         try:
             self._callers.add(caller)
             self.share[0] = share = max(1, threads // len(self._callers))
-            yield 1 if _alone.get() else share
+            yield 1 if _alone.get() else min(share, max(1, threads // frames_at_once()))
         finally:
             self._callers.discard(caller)
             self.share[0] = max(1, threads // max(1, len(self._callers)))

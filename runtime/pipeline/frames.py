@@ -1,20 +1,25 @@
 """Runs many frames, one on each thread, and keeps their order."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import closing
 from contextvars import copy_context
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from axfuse.ir.threads import thread_count
-from axfuse.runtime.emulator.team import single_threaded
+from axfuse.ir.types import Array
+from axfuse.runtime.emulator.team import frames_at_once, side_by_side
 from axfuse.runtime.pipeline.turns import Line, Turn, current_turn
 from axfuse.runtime.scheduler.scheduler import current
 
 FRAMES_PER_WORKER = 2
 """A frame in reserve for each keeps them busy."""
+
+_SAMPLED_VALUES = 1021
 
 
 def default_workers() -> int:
@@ -27,7 +32,7 @@ class Workers:
     def __init__(self, run: Callable[[Any], Any], count: int) -> None:
         self._run, self._line = run, Line()
         self._pool = ThreadPoolExecutor(count, "axfuse-frame")
-        with single_threaded() if count > 1 else nullcontext():
+        with side_by_side(count * frames_at_once()):
             self._context = copy_context()
 
     def submit(self, frame: Any) -> Future[Any]:
@@ -56,13 +61,34 @@ def run_batch(run: Callable[[Any], Any], frames: Iterable[Any], count: int) -> l
     results: list[Any] = []
     pending: deque[Future[Any]] = deque()
     with closing(Workers(run, count)) as workers:
-        for frame in frames:
+        for frame in refusing_reuse(frames, FRAMES_PER_WORKER * count - 1):
             pending.append(workers.submit(frame))
             if len(pending) >= FRAMES_PER_WORKER * count:
                 results.append(naming(pending.popleft().result, len(results)))
         for future in pending:
             results.append(naming(future.result, len(results)))
     return results
+
+
+def refusing_reuse(frames: Iterable[Any], in_use: int) -> Iterator[Any]:
+    """The frames, with an error if one overwrites any of the `in_use` before it.
+
+    Copying each would be safe too, but a large frame takes as long as a small model.
+    """
+    recent: deque[tuple[Any, bytes]] = deque(maxlen=in_use)
+    for frame in frames:
+        if isinstance(frame, np.ndarray):
+            if any(np.may_share_memory(frame, x) and _sample(x) != was for x, was in recent):
+                raise ValueError(
+                    "the source wrote a frame over an earlier one that was still in use, "
+                    "so results may belong to the wrong frame; yield frame.copy()"
+                )
+            recent.append((frame, _sample(frame)))
+        yield frame
+
+
+def _sample(frame: Array) -> bytes:
+    return frame.flat[:: frame.size // _SAMPLED_VALUES | 1].tobytes()
 
 
 def naming(result: Callable[[], Any], index: int, origin: str = "") -> Any:

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,10 +15,11 @@ from typing import Any
 import cv2
 
 from axfuse.ir.vision.image import SUFFIXES, Image, find_images, labelled
+from axfuse.runtime.pipeline.containers import is_cut_off
 
 _NETWORK_SECONDS = 10
 _SOUND_SECONDS = 0.25
-"""Most containers state only a duration, which the sound may stretch beyond the last frame."""
+"""Most containers state only a duration, which the sound often stretches by about so much."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def _address(address: str, shown: str) -> Iterator[Image]:
     problem = f"cannot open {shown}; check the address, and that its server is running"
     with _opened(problem, address, cv2.CAP_FFMPEG, timeouts) as capture:
         asked = time.monotonic()
-        for frame in _to_the_end(capture, _SOUND_SECONDS):
+        for frame in _to_the_end(capture, shown, must_be_whole=False):
             yield frame
             asked = time.monotonic()
         if time.monotonic() - asked >= _NETWORK_SECONDS:  # OpenCV reports it as a plain end.
@@ -118,10 +120,11 @@ def _address(address: str, shown: str) -> Iterator[Image]:
 def _video(path: Path) -> Iterator[Image]:
     problem = "cannot open the video: it is damaged, or of a format that OpenCV does not read"
     with _opened(problem, str(path)) as capture:
-        yield from _to_the_end(capture, 0 if path.suffix.lower() == ".avi" else _SOUND_SECONDS)
+        counts_frames = path.suffix.lower() == ".avi"
+        yield from _to_the_end(capture, str(path), counts_frames or is_cut_off(path))
 
 
-def _to_the_end(capture: cv2.VideoCapture, slack_seconds: float) -> Iterator[Image]:
+def _to_the_end(capture: cv2.VideoCapture, name: str, must_be_whole: bool) -> Iterator[Image]:
     """OpenCV reports damage as a plain end, so the end is checked against what the video states."""
     stated, rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
     count, seconds = 0, 0.0
@@ -131,7 +134,14 @@ def _to_the_end(capture: cv2.VideoCapture, slack_seconds: float) -> Iterator[Ima
     if not count or capture.grab():
         raise OSError("the video has a frame that cannot be decoded; repair or replace it")
     # At a variable rate, fewer frames than stated may still fill the whole duration.
-    if stated - max(count, round(seconds * rate) + 1) > slack_seconds * rate:
+    missing = stated - max(count, round(seconds * rate) + 1)
+    if must_be_whole and missing > 0:
         raise OSError(
             f"the video breaks off after {count} of its {stated:.0f} frames; repair or replace it"
+        )
+    if missing > _SOUND_SECONDS * rate:
+        warnings.warn(
+            f"{name} ends after {count} frames, though its length suggests {stated:.0f}; "
+            "it is damaged, unless it was trimmed or its sound outlasts its pictures",
+            stacklevel=1,
         )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from axfuse.ir.parameters import whole
 from axfuse.ir.vision.image import read_image
-from axfuse.runtime.pipeline.frames import FRAMES_PER_WORKER, Workers, naming
+from axfuse.runtime.pipeline.frames import FRAMES_PER_WORKER, Workers, naming, refusing_reuse
 from axfuse.runtime.pipeline.sources import Source
 
 _PATIENCE_SECONDS = 2
@@ -145,7 +145,9 @@ class _Flow:
                 frames = self._source.frames()
                 if close := getattr(frames, "close", None):
                     stack.callback(close)
-                for frame in frames:
+                # Only a live source is read while the most frames are in flight.
+                in_use = self._limit if self._source.is_live else self._limit - 1
+                for frame in refusing_reuse(frames, in_use):
                     if not self._offer(count, frame):
                         break
                     count += 1

@@ -14,6 +14,8 @@ from axfuse.ir.types import Array
 from axfuse.runtime.backends.base import Backend, Device
 from axfuse.runtime.backends.registry import get_backend, present_devices
 from axfuse.runtime.device_config import DeviceConfig, env_override
+from axfuse.runtime.emulator.team import frames_at_once, side_by_side
+from axfuse.runtime.environment import emulated_boards
 from axfuse.runtime.profiling import untimed
 from axfuse.runtime.scheduler.claims import Claim
 from axfuse.runtime.scheduler.pool import Pool, Tenant
@@ -65,7 +67,9 @@ class Scheduler:
                 tenant.instances[key, seat] = instance
             for core in seat:
                 core.configure(override, self._config, claim.config)
-            return instance.run(*buffers)
+            # Frames that wait for a core need no threads, so those that have one get theirs.
+            with side_by_side(min(frames_at_once(), len(turn.choices))):
+                return instance.run(*buffers)
         finally:
             with self._lock:
                 self._turns.leave(turn)
@@ -127,6 +131,7 @@ class _Schedulers:
         self.default = Scheduler(None, None, None)
         self.created: tuple[Scheduler, ...] = ()
         self.switching = threading.Lock()
+        self._emulated = emulated_boards()
 
     def add(self, new: Scheduler) -> None:
         with self.switching:
@@ -156,6 +161,12 @@ class _Schedulers:
     def restore_boards(self) -> None:
         with self.switching:
             self._stop_default(self.created)
+
+    def follow_environment(self) -> None:
+        """The default starts afresh when `AXFUSE_EMULATOR` has changed."""
+        if (boards := emulated_boards()) != self._emulated:
+            self.restore_boards()
+            self._emulated = boards
 
     def reset_after_fork(self) -> None:
         self.switching = threading.Lock()
@@ -211,6 +222,7 @@ def create(
 
 def run_claimed(claim: Claim, key: Hashable, *buffers: Array) -> Any:
     """Run a segment under the current scheduler. Calls with one `key` share what is loaded."""
+    _schedulers.follow_environment()
     while (outputs := current()._run(claim, key, buffers)) is None:
         with untimed(), _schedulers.switching:  # Once it is free, another scheduler is current.
             pass

@@ -1,7 +1,10 @@
 """PyTorch sources, judged by PyTorch's own run of them."""
 
 import io
+import pickle
 import re
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -165,6 +168,21 @@ def test_a_sidecar_runs_only_with_trust(with_sidecar, tmp_path):
     for file in (with_sidecar, package):  # `model` keeps it in the shared cache.
         with pytest.raises(FormatError, match=r"sidecar.*trust=True"):
             op.load(file)
+
+
+def test_a_sidecar_travels_in_a_pickle(with_sidecar):
+    model = op.load(with_sidecar, trust=True)
+    pipelines = model, op.seq(model).optimized("cpu")
+    expected = [p(X) for p in pipelines]
+    receiver = (
+        f"import pickle, runpy, sys; runpy.run_path({__file__!r});"  # For the custom operator.
+        "pipelines, x = pickle.load(sys.stdin.buffer);"
+        "pickle.dump([p(x) for p in pipelines], sys.stdout.buffer)"
+    )
+    sent = pickle.dumps((pipelines, X.numpy()))
+    done = subprocess.run([sys.executable, "-c", receiver], input=sent, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    np.testing.assert_equal(pickle.loads(done.stdout), expected)
 
 
 def test_files_are_reproducible_and_name_no_source_file(with_sidecar, tmp_path):

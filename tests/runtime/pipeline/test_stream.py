@@ -1,6 +1,7 @@
 import gc
 import http.server
 import itertools
+import struct
 import threading
 import time
 
@@ -12,6 +13,7 @@ import pytest
 from axfuse import runtime
 from axfuse.runtime import op
 from axfuse.runtime.pipeline import streams
+from axfuse.runtime.pipeline.containers import is_cut_off
 from support.pipelines import detector, noise
 
 WAIT = 30
@@ -65,6 +67,22 @@ def test_a_video_that_breaks_off_is_an_error_after_its_frames(tmp_path, name, co
     with pytest.raises(OSError, match=rf"breaks off.*in frame \d+.*{name}"):
         seen.extend(same.stream(video))
     assert 10 < len(seen) < 30
+
+
+def test_a_whole_file_that_outlasts_its_pictures_only_warns(tmp_path):
+    video = write_video(tmp_path / "a.mkv")
+    short, long = (b"\x44\x89\x88" + struct.pack(">d", ms) for ms in (1600, 5000))
+    video.write_bytes(video.read_bytes().replace(short, long))  # As a longer sound track would.
+    with pytest.warns(UserWarning, match="after 40 frames.*suggests 125"):
+        assert len(results(same.stream(video))) == 40
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4", "a.mov"])
+def test_a_file_is_cut_off_when_it_lacks_one_byte(tmp_path, name):
+    video = write_video(tmp_path / name, "mp4v", count=3)
+    assert not is_cut_off(video)
+    video.write_bytes(video.read_bytes()[:-1])
+    assert is_cut_off(video)
 
 
 def test_bad_sources_are_errors(tmp_path):
@@ -326,3 +344,23 @@ def test_a_stateful_step_sees_nothing_after_a_frame_that_never_reached_it(run_al
     with pytest.raises(ZeroDivisionError, match="in frame 2,"):
         run_all(op.seq(op.operator(lambda x: x // x * x), tracker), [1, 2, 0, 4, 5, 6])
     assert tracker.seen == [1, 1, 2, 2]
+
+
+def refilled(buffers):
+    ring = np.zeros((buffers, 48, 64, 3), np.uint8)
+    for index in range(20):
+        ring[index % buffers] = index
+        yield ring[index % buffers]
+
+
+@pytest.mark.parametrize("buffers", [1, 5])
+def test_overwriting_a_frame_in_use_is_an_error(run_all, buffers):
+    with pytest.raises(ValueError, match=r"frame\.copy"):
+        run_all(same, refilled(buffers))
+
+
+def test_a_buffer_may_come_again_unchanged_or_once_it_is_free(run_all):
+    peak = op.seq(op.operator(np.max))
+    assert run_all(peak, itertools.repeat(np.ones(3), 20)) == [1] * 20
+    assert run_all(peak, refilled(6)) == list(range(20))
+    assert results(peak.stream(refilled(1), max_in_flight=1)) == list(range(20))

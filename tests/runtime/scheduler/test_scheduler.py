@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from axfuse.runtime import emulator, op, profile, profiling, scheduler
+from axfuse.runtime.emulator.team import team
 from axfuse.runtime.formats import axm
 from support.devices import cores, frame, limited
 
@@ -113,6 +114,32 @@ def test_only_so_many_run_at_once(load, gate, options, workers, at_once):
         assert not entered.acquire(timeout=0.1)
         opened.set()
         assert len({call.result().tobytes() for call in calls}) == 1
+
+
+@pytest.mark.parametrize(
+    ("allocation", "frames", "threads"), [(None, 20, 4), (2, 20, 8), (1, 20, 16), (None, 2, 8)]
+)
+def test_a_batch_s_running_frames_divide_all_threads(
+    load, on_run, monkeypatch, allocation, frames, threads
+):
+    monkeypatch.setenv("AXFUSE_THREADS", "16")
+    shares = set()
+
+    def note_share(*_):
+        with team.call() as share:
+            shares.add(share)
+
+    on_run(note_share)
+    load(core_allocation=allocation).batch([X] * frames)
+    assert shares == {threads}
+
+
+def test_the_default_follows_a_change_of_emulated_boards(load, monkeypatch):
+    model = load(device_config=limited(40, "113m"))
+    model(X)
+    monkeypatch.setenv("AXFUSE_EMULATOR", "113m")
+    model(X)
+    assert [core.settings["mvm_limitation"] for core in cores() if core.runs] == [40]
 
 
 def test_create_drains_the_default_and_restores_its_settings(load, gate):
