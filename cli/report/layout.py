@@ -52,6 +52,7 @@ def lay_out(boxes: Sequence[Box]) -> list[Column]:
         for row in reversed(rows):
             _settle(row, [slot.below + slot.above for slot in row])
     size = min(max(math.ceil(len(rows) / _COLUMNS), _FEWEST_ROWS), _MOST_ROWS)
+    size = math.ceil(len(rows) / math.ceil(len(rows) / size))  # No stub of a last column.
     return [_column(rows[start : start + size]) for start in range(0, len(rows), size)]
 
 

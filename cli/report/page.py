@@ -1,5 +1,6 @@
 """Gathers what the page shows, and writes it."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from importlib.resources import files
@@ -12,11 +13,10 @@ from axfuse.cli.report import layout
 from axfuse.cli.report.boxes import Box, boxes_of, condensed
 from axfuse.cli.report.chart import chart_of
 from axfuse.cli.report.photos import compare
+from axfuse.cli.source import Source
 from axfuse.compiler.api import QuantizedModel
 from axfuse.compiler.comparison import COLLAPSED_DB, EXACT_DB
-from axfuse.compiler.pytorch.frontend import is_pytorch
 from axfuse.ir.operator import Operator
-from axfuse.runtime import op
 from axfuse.runtime.formats.archive import write_file
 
 _MOST_BOXES = 320
@@ -35,7 +35,7 @@ def write_report(
         raise ValueError("a report needs the result of compiler.quantize")
     pictures = []
     if photos and pipeline_for and (int8 := pipeline_for(quantized)) is not None:
-        source = pipeline_for(_float_model(source_model_path))
+        source = pipeline_for(Source(source_model_path).operator)
         assert source is not None
         names = dict(enumerate(class_names(quantized.model.metadata)))
         pictures = compare({"float": source, "int8": int8}, photos, names)
@@ -49,6 +49,7 @@ def write_report(
         report=report,
         groups=sorted(report.groups, key=lambda x: (not x.collapsed, x.snr_db)),
         chart=report.layers and chart_of(report.layers, [box.name for box in boxes]),
+        remedy=_remedy(quantized),
         boxes=boxes,
         is_condensed=len(drawn) < len(boxes),
         columns=layout.lay_out(drawn),
@@ -59,8 +60,14 @@ def write_report(
     write_file(Path(path), page.encode(errors="replace"))
 
 
-def _float_model(path: Path) -> Operator:
-    return op.pt2_model(path) if is_pytorch(path) else op.onnx_model(path)
+def _remedy(quantized: QuantizedModel) -> list[str]:
+    """What is kept on the host already, and what would spare the worst layer."""
+    more = [name for layer in quantized.report.layers[:1] for name in layer.keep_on_host]
+    return [*quantized.config.keep_on_host, *more] if more else []
+
+
+def _as_options(names: Sequence[str]) -> str:
+    return " ".join(f"--keep-on-host={shlex.quote(name)}" for name in names)
 
 
 def _by_reason(boxes: Sequence[Box]) -> dict[str, list[Box]]:
@@ -81,6 +88,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters["decibels"] = lambda x: "exact" if x >= EXACT_DB else f"{x:.1f} dB"
+    environment.filters["as_options"] = _as_options
     environment.globals.update(
         BOX_WIDTH=layout.BOX_WIDTH, BOX_HEIGHT=layout.BOX_HEIGHT, COLLAPSED_DB=COLLAPSED_DB
     )

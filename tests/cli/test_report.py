@@ -1,6 +1,7 @@
 import ast
 import base64
 import re
+import shlex
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from itertools import pairwise
@@ -103,8 +104,10 @@ def test_names_stay_text_and_nothing_is_fetched(tmp_path, quantized):
         assert HOSTILE + name in page.text(section)
     assert f"{HOSTILE}value" in page.text("metadata")
     assert page.find("h1", "")[0].text.strip() == "<script>\"'?.onnx"
-    remedy = re.search(r"keep_on_host=(.*)\)", page.find("pre", "layers")[0].text)[1]
-    assert ast.literal_eval(remedy) == list(hostile.report.layers[0].keep_on_host)
+    options, setting = (x.text for x in page.find("pre", "layers"))
+    names = list(hostile.report.layers[0].keep_on_host)
+    assert shlex.split(options) == [f"--keep-on-host={name}" for name in names]
+    assert ast.literal_eval(re.search(r"keep_on_host=(.*)\)", setting)[1]) == names
 
     assert not any(x.tag == "script" or {"src", "href"} & set(x.attributes) for x in page.elements)
     policies = [x.attributes["content"] for x in page.elements if "http-equiv" in x.attributes]
