@@ -1,32 +1,174 @@
 """`axfuse compile`."""
 
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
+import tomli_w
 import typer
 
 from axfuse import compiler
-from axfuse.cli.presets import PRESET_KEY, Preset, choose_preset, input_size, preprocessing
-from axfuse.ir.onnx.files import load_onnx
-from axfuse.ir.onnx.reader import inputs_of
+from axfuse.cli import options, presets
+from axfuse.cli.describing import describe_model, partition_line, range_lines
+from axfuse.cli.presets import PIPELINE_KEY, PRESET_KEY, Preset
+from axfuse.cli.recipe import Recipe, read_recipe
+from axfuse.cli.source import Source
+from axfuse.cli.terminal import announce, say, say_json
+from axfuse.compiler.api import QuantizedModel
+from axfuse.compiler.samples import list_folder
+from axfuse.ir.vision.image import read_image
+from axfuse.runtime import op
+from axfuse.runtime.formats import axm
+from axfuse.runtime.formats.manifest import parse
+from axfuse.runtime.models import CompiledModel
 
 
 def compile_model(
-    model: Annotated[Path, typer.Argument(help="The float ONNX model.")],
-    images: Annotated[Path, typer.Option(help="A folder of typical photos, for calibration.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The .axm file to write.")],
-    preset: Annotated[
-        Preset | None, typer.Option(help="How to prepare images, if the metadata doesn't say.")
+    model: options.SourceModel,
+    images: Annotated[
+        Path,
+        typer.Option(
+            metavar="DIR", help="Some tens of typical photos, or .npy inputs, for calibration."
+        ),
+    ],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", help="An .axe for the whole pipeline, or an .axm."),
+    ],
+    preset: options.PresetOption = None,
+    pipeline: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.toml", help="The steps around the model, in place of a preset."),
     ] = None,
+    input_shape: options.InputShapes = None,
+    keep_on_host: options.KeepOnHost = None,
+    effort: Annotated[
+        str, typer.Option(metavar="default|high", help="High keeps the best of five attempts.")
+    ] = "default",
+    target: options.Target = "emulator",
+    report: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="Also write a page that compares int8 with float."),
+    ] = None,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Compile an ONNX model to int8 for the accelerator."""
-    if output.suffix.lower() != ".axm":
-        raise ValueError(f"the output must end in .axm, but it is {output}")
-    source = load_onnx(model)
-    metadata = {entry.key: entry.value for entry in source.metadata_props}
-    preset = choose_preset(preset, metadata)
-    inputs = dict(inputs_of(source))
-    prepare = preprocessing(preset, *input_size(list(inputs.values()), metadata))
-    config = compiler.CompilerConfig(model_metadata={PRESET_KEY: preset.value})
-    compiler.build(model, output, calibration=images, preprocess=prepare.optimized(), config=config)
-    print(f"wrote {output}, calibrated with the {preset} preset")
+    """Compile a model to int8 for the accelerator.
+
+    An Ultralytics export says its own task, size and class names. Any other model needs --preset
+    or --pipeline, since preprocessing is never guessed.
+
+    \b
+    axfuse compile yolov8n.onnx --images photos -o yolov8n.axe
+    axfuse compile resnet18.pt2 --images photos -o resnet18.axe --preset imagenet
+    """
+    if preset and pipeline:
+        raise ValueError("--preset and --pipeline both say how to prepare photos; keep one")
+    _check_writable(output, (".axm", ".axe"))
+    if report:
+        _check_writable(report, (".html", ".htm"))
+    is_package = output.suffix.lower() == ".axe"
+    source, samples = Source(model), list_folder(images)
+    shapes = options.parse_shapes(input_shape or (), list(source.inputs))
+    config = compiler.CompilerConfig(
+        input_shapes=shapes, keep_on_host=keep_on_host or (), effort=effort, target=target
+    )
+    if samples[0].suffix.lower() != ".npy":
+        recipe, notes = _plan(source, shapes, preset, pipeline, samples[0])
+        _rehearse(recipe, source, samples[0], is_package)
+        config = replace(config, model_metadata=notes)
+        prepared = f"the steps of {pipeline}" if pipeline else f"the {notes[PRESET_KEY]} preset"
+    elif is_package or preset or pipeline:
+        raise ValueError(
+            f"{images} holds .npy inputs, which are used as they are; an .axe, --preset "
+            "and --pipeline need a folder of photos"
+        )
+    else:
+        recipe, prepared = None, "no preprocessing"
+
+    announce(f"Compiling {model}")
+    prepare = recipe.before.optimized() if recipe else None
+    quantized = compiler.quantize(model, samples, config, prepare)
+    if recipe and is_package:
+        compiled = CompiledModel(quantized.model, file=f"{output.stem}.axm")
+        recipe.around(compiled).save_axe(output, name=output.stem)
+    else:
+        axm.write(quantized.model, output)
+    if report:
+        from axfuse.cli.report.page import write_report  # Most runs don't need it.
+
+        announce(f"Writing {report}")
+        write_report(report, model, quantized, recipe.around if recipe else None, samples)
+    summary = {"output": output, "report": report, "samples": len(samples), "prepared": prepared}
+    summary |= _findings(quantized)
+    if as_json:
+        say_json(summary)
+    else:
+        say(*_as_lines(summary))
+
+
+def _check_writable(path: Path, suffixes: tuple[str, str]) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"{path} must end in {' or '.join(suffixes)}")
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder; choose another name")
+    try:
+        tempfile.TemporaryFile(dir=next(x for x in path.absolute().parents if x.exists())).close()
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}; choose another place") from error
+
+
+def _plan(
+    source: Source,
+    shapes: Mapping[str, tuple[int, ...]],
+    preset: Preset | None,
+    pipeline: Path | None,
+    photo: Path,
+) -> tuple[Recipe, dict[str, str]]:
+    """The steps around the model, and the metadata by which an .axm remembers them."""
+    if pipeline:
+        file = parse({str(pipeline): pipeline.read_bytes()}, str(pipeline))
+        return read_recipe(file), {PIPELINE_KEY: tomli_w.dumps(file.entries)}
+    preset = presets.choose_preset(preset, source.metadata)
+    inputs = [x.with_shape(shapes.get(name, x.shape)) for name, x in source.inputs.items()]
+    size = presets.input_size(inputs, source.metadata)
+    before = presets.preprocessing(preset, *size)
+    outputs = source.operator(before(read_image(photo)))
+    given = list(map(np.shape, outputs if isinstance(outputs, tuple) else [outputs]))
+    after = presets.postprocessing(preset, source.operator, size, source.metadata, given)
+    return Recipe(before, after), {PRESET_KEY: preset.value}
+
+
+def _rehearse(recipe: Recipe, source: Source, photo: Path, is_package: bool) -> None:
+    """Steps that don't suit the model, or cannot be saved, fail before the long work."""
+    recipe.around(source.operator)(read_image(photo))
+    if is_package:
+        with tempfile.TemporaryDirectory() as scratch:
+            op.seq(recipe.before, *recipe.after).save_axe(Path(scratch, "trial.axe"))
+
+
+def _findings(quantized: QuantizedModel) -> dict[str, Any]:
+    model, groups = describe_model(quantized.model), quantized.report.groups
+    worst = min(groups, key=lambda x: (not x.collapsed, x.snr_db), default=None)
+    return {
+        "partition": model["partition"],
+        "input_ranges": model["input_ranges"],
+        "worst_error": worst
+        and {"where": worst.label, "snr_db": worst.snr_db, "largest": worst.largest_error},
+    }
+
+
+def _as_lines(summary: Mapping[str, Any]) -> list[str]:
+    lines = [
+        f"calibrated on {summary['samples']} sample(s), with {summary['prepared']}",
+        *range_lines(summary["input_ranges"]),
+        partition_line(summary["partition"]),
+    ]
+    if worst := summary["worst_error"]:
+        lines.append(
+            f"worst error: {worst['snr_db']:.1f} dB signal to noise, at most "
+            f"{worst['largest']:.3g} from float, in {worst['where']}"
+        )
+    return lines + [f"wrote {summary[key]}" for key in ("output", "report") if summary[key]]

@@ -25,11 +25,15 @@ _COMMANDS = {
     "oaax": ("oaax:app", "Convert models and build libraries for OAAX."),
 }
 _TRACEBACK = "--traceback"
+# OpenCV logs on its own what it also reports to us.
+_QUIET_OPENCV = {"OPENCV_LOG_LEVEL": "OFF", "OPENCV_FFMPEG_LOGLEVEL": "-8"}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     given = list(sys.argv[1:] if arguments is None else arguments)
     words = [word for word in given if word != _TRACEBACK]  # It may stand anywhere.
+    for variable, quiet in _QUIET_OPENCV.items():
+        os.environ.setdefault(variable, quiet)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

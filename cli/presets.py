@@ -1,129 +1,145 @@
-"""How a model's input is prepared and its output read. Nothing here is guessed from shapes."""
+"""How a model's input is prepared and its output read. Preparation is never guessed."""
 
-import ast
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
 
+import numpy as np
+
+from axfuse.cli.metadata import literal
+from axfuse.cli.postprocessing import Shapes, classifying, locating
+from axfuse.cli.recipe import Recipe, read_recipe
 from axfuse.ir.types import TensorType
 from axfuse.runtime import op
+from axfuse.runtime.formats.manifest import parse
 from axfuse.runtime.models import CompiledModel
+from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.pipeline.base import Pipeline
 
-PRESET_KEY = "axfuse.preset"
-"""The metadata entry in which `axfuse compile` records its preset."""
+PRESET_KEY, PIPELINE_KEY = "axfuse.preset", "axfuse.pipeline"
+"""The metadata entries in which `axfuse compile` records its preset, or its pipeline file."""
+
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_IMAGENET_CROP = 224 / 256
 
 
 class Preset(StrEnum):
     ultralytics = "ultralytics"
+    ultralytics_classify = "ultralytics-classify"
+    yolov5 = "yolov5"
     yolox = "yolox"
+    imagenet = "imagenet"
+
+
+_ALGOS = {Preset.ultralytics: "yolov8", Preset.yolov5: "yolov5", Preset.yolox: "yolox_raw"}
+
+
+class UnknownPreparationError(ValueError):
+    """Neither the model nor the user has said how photos become its input."""
+
+
+def load_pipeline(file: Path, preset: Preset | None = None, trust: bool = False) -> Pipeline:
+    """From a photo to result objects, unfused, for an .axe or an .axm."""
+    return whole_pipeline(op.load(file, trust=trust), preset)
+
+
+def whole_pipeline(loaded: Pipeline, given: Preset | None = None) -> Pipeline:
+    """A package as it is, or a compiled model inside the steps that it was compiled for."""
+    if not isinstance(loaded, CompiledModel):
+        if given:
+            raise ValueError("a package has its own steps; leave out --preset")
+        return loaded
+    graph, metadata = loaded.model.graph, loaded.model.metadata
+    if PIPELINE_KEY in metadata:
+        if given:
+            raise ValueError("the model was compiled with a pipeline file; leave out --preset")
+        file = parse({PIPELINE_KEY: metadata[PIPELINE_KEY].encode()}, PIPELINE_KEY)
+        return read_recipe(file).around(loaded)
+    preset = choose_preset(given, metadata)
+    _check_calibrated_for(preset, loaded.model.compilation.get("input_ranges", {}))
+    size = input_size(loaded.signature.types, metadata)
+    shapes = [tuple(side or 0 for side in x.type.shape or ()) for x in graph.outputs]
+    after = postprocessing(preset, loaded, size, metadata, shapes)
+    return Recipe(preprocessing(preset, *size), after).around(loaded)
+
+
+def fullest_pipeline(loaded: Pipeline, given: Preset | None = None) -> Pipeline:
+    """The whole pipeline, or the model alone if nothing says what surrounds it."""
+    try:
+        return whole_pipeline(loaded, given)
+    except UnknownPreparationError:
+        return loaded
 
 
 def choose_preset(given: Preset | None, metadata: Mapping[str, str]) -> Preset:
-    if given or metadata.get(PRESET_KEY) in list(Preset):
-        return given or Preset(metadata[PRESET_KEY])
-    if metadata.get("task") in ("detect", "segment", "pose", "obb") and "imgsz" in metadata:
-        return Preset.ultralytics
-    raise ValueError(
-        "the model's metadata doesn't say how to prepare its images; pass --preset ultralytics "
-        "(RGB, 0..1) or --preset yolox (BGR, 0..255), or use the Python interface"
-    )
+    if not given and metadata.get(PRESET_KEY) in list(Preset):
+        return Preset(metadata[PRESET_KEY])
+    task = metadata.get("task")
+    if not given and task in ("detect", "segment", "pose", "obb", "classify"):
+        given = Preset.ultralytics if "imgsz" in metadata else None
+    if not given:
+        raise UnknownPreparationError(
+            "the model's metadata doesn't say how to prepare its images; pass --preset "
+            "ultralytics or yolov5 (RGB, 0..1), yolox (BGR, 0..255) or imagenet (RGB, normalized), "
+            "or compile with --pipeline FILE.toml"
+        )
+    is_classifier = given is Preset.ultralytics and task == "classify"
+    return Preset.ultralytics_classify if is_classifier else given
 
 
 def input_size(inputs: Sequence[TensorType], metadata: Mapping[str, str]) -> tuple[int, int]:
     """Width and height."""
-    match [x.shape for x in inputs], _literal(metadata, "imgsz"):
+    match [x.shape for x in inputs], literal(metadata, "imgsz"):
         case [(1 | None, 3, int(height), int(width))], _:
             return width, height
         case [(1 | None, 3, None, None)], [int(height), int(width)]:
             return width, height
     raise ValueError(
         f"a preset feeds one input of 1x3xHxW, but the model takes {', '.join(map(str, inputs))}; "
-        "use the Python interface"
+        "compile with --input-shape to fix open sizes, or else with --pipeline or .npy samples"
     )
 
 
 def preprocessing(preset: Preset, width: int, height: int) -> op.Seq:
-    fit = op.letterbox(width, height)
+    rgb, fit = op.color_convert("RGB", src="BGR"), op.letterbox(width, height)
     if preset is Preset.yolox:
         return op.seq(op.color_convert("BGR", src="BGR"), fit, op.to_image_tensor(), op.to_dtype())
-    return op.seq(op.color_convert("RGB", src="BGR"), fit, op.to_tensor())
+    if preset in _ALGOS:
+        return op.seq(rgb, fit, op.to_tensor())
+    # Classifiers train on Pillow's smoothed downscales, to which "area" comes closest.
+    share = _IMAGENET_CROP if preset is Preset.imagenet else 1
+    shrink = op.resize(size=round(max(width, height) / share), interpolation="area")
+    scaling = [op.normalize(_IMAGENET_MEAN, _IMAGENET_STD)] if preset is Preset.imagenet else []
+    return op.seq(rgb, shrink, op.center_crop((height, width)), op.to_tensor(), *scaling)
 
 
-def load_pipeline(file: Path, preset: Preset | None = None, trust: bool = False) -> Pipeline:
-    """From a photo to result objects, unfused, for an .axe or an .axm."""
-    loaded = op.load(file, trust=trust)
-    return detector(loaded, preset) if isinstance(loaded, CompiledModel) else loaded
+def postprocessing(
+    preset: Preset,
+    model: ModelOperator,
+    size: tuple[int, int],
+    metadata: Mapping[str, str],
+    shapes: Shapes,
+) -> list[op.Operator]:
+    if preset in _ALGOS:
+        return locating(_ALGOS[preset], metadata, shapes)
+    softmax = len(shapes) == 1 and not _gives_probabilities(model, *size)
+    usual = op.ImagenetClasses if preset is Preset.imagenet else int
+    return classifying(metadata, shapes, softmax=softmax, usual=usual)
 
 
-def load_compiled(file: Path) -> CompiledModel:
-    if not isinstance(loaded := op.load(file), CompiledModel):
-        raise ValueError(f"{file} is a package; run it with op.load, or give an .axm")
-    return loaded
-
-
-def detector(compiled: CompiledModel, given: Preset | None = None) -> op.Seq:
-    """From a photo to its detections."""
-    graph, metadata = compiled.model.graph, compiled.model.metadata
-    preset = choose_preset(given, metadata)
-    shapes = [output.type.shape or () for output in graph.outputs]
-    if (task := metadata.get("task", "detect")) != "detect" or list(map(len, shapes)) != [3]:
-        raise ValueError(
-            f"only detectors with one output run from the command line, and this is a {task} "
-            f"model with outputs {shapes}; use the Python interface"
-        )
-    _check_calibrated_for(preset, compiled.model.compilation.get("input_ranges", {}))
-    return op.seq(
-        preprocessing(preset, *input_size([x.type for x in graph.inputs], metadata)),
-        compiled,
-        *_decoding(preset, metadata, [size or 0 for size in shapes[0]]),
-        op.to_image_space(),
-        op.ax_detection(),
-    )
+def _gives_probabilities(model: ModelOperator, width: int, height: int) -> bool:
+    """Some exports end in a softmax, and a second one would flatten every score."""
+    scores = model(np.zeros((1, 3, height, width), np.float32))
+    return bool(scores.min() >= 0 and abs(scores.sum() - 1) < 0.01)
 
 
 def _check_calibrated_for(preset: Preset, ranges: Mapping[str, Sequence[float]]) -> None:
     """Inputs outside the calibrated range are clipped, and the model would quietly find nothing."""
-    floor, top = (1, 255) if preset is Preset.yolox else (0, 1)
+    bottom, top = {Preset.yolox: (0, 255), Preset.imagenet: (-2.12, 2.65)}.get(preset, (0, 1))
     for low, high in ranges.values():
-        if low < 0 or not floor < high <= top:
+        is_narrower = preset in (Preset.yolox, Preset.imagenet) and low >= 0 and high <= 1
+        if low < bottom or high > top or is_narrower:
             raise ValueError(
                 f"the model was calibrated on inputs in {low:.3g}..{high:.3g}, but the {preset} "
-                f"preset gives 0..{top}; choose another --preset, or use the Python interface"
+                f"preset gives {bottom}..{top}; choose another --preset, or compile it again"
             )
-
-
-def _decoding(
-    preset: Preset, metadata: Mapping[str, str], shape: Sequence[int]
-) -> list[op.Operator]:
-    """From the model's output to its best rows."""
-    named, (_, rows, columns) = len(class_names(metadata)), shape
-    if preset is Preset.yolox:
-        algo, classes = "yolox_raw", columns - 5
-    elif _literal(metadata, "end2end") is True:
-        # The model has chosen its boxes, and those that overlap are different objects.
-        return [op.decode_detections("yolo26", named or rows, name="decode")]
-    elif named or rows <= columns:
-        algo, classes = "yolov8", rows - 4
-    else:
-        raise ValueError(
-            f"the ultralytics preset reads 1 x (4 + classes) x anchors, but the model gives "
-            f"{tuple(shape)}; use the Python interface, and name the algo in decode_detections"
-        )
-    return [op.decode_detections(algo, named or classes, name="decode"), op.nms(name="nms")]
-
-
-def class_names(metadata: Mapping[str, str]) -> dict[int, str]:
-    names = _literal(metadata, "names")
-    if isinstance(names, list):
-        names = dict(enumerate(names))
-    return {number: str(name) for number, name in names.items()} if isinstance(names, dict) else {}
-
-
-def _literal(metadata: Mapping[str, str], key: str) -> Any:
-    """Ultralytics writes Python literals. They are parsed as data, and never run."""
-    try:
-        return ast.literal_eval(metadata.get(key, "None"))
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return None

@@ -1,56 +1,157 @@
 """`axfuse run`."""
 
-import json
 from collections.abc import Iterator, Sequence
-from itertools import count
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
 import typer
 
-from axfuse.cli.presenting import as_line, records, save_annotated
-from axfuse.cli.presets import Preset, class_names, detector, load_compiled
-from axfuse.ir.vision.image import find_images, read_image
+from axfuse.cli import options
+from axfuse.cli.presenting import array_line, as_data, as_lines
+from axfuse.cli.presets import whole_pipeline
+from axfuse.cli.saving import ResultFolder
+from axfuse.cli.terminal import say, say_json, with_progress
+from axfuse.compiler.samples import find_arrays, read_file
+from axfuse.ir.types import Array
+from axfuse.ir.vision.decoding import Decoder
+from axfuse.ir.vision.geometry import ImageOperator
+from axfuse.ir.vision.image import SUFFIXES, find_images, read_image
+from axfuse.ir.vision.results import as_plain
+from axfuse.runtime import op
+from axfuse.runtime.models.base import ModelOperator
+from axfuse.runtime.pipeline.base import Pipeline
+
+_STILL = SUFFIXES - {".gif"}  # A GIF may be animated.
 
 
 def run_model(
-    file: Annotated[Path, typer.Argument(help="The compiled detector.")],
-    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
-    save: Annotated[Path | None, typer.Option(help="A folder for annotated pictures.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON line for each image.")] = False,
-    preset: Annotated[
-        Preset | None, typer.Option(help="How to prepare images, if the file doesn't say.")
+    file: options.CompiledFile,
+    sources: Annotated[
+        list[Path], typer.Argument(help="Photos, videos, .npy arrays, or folders of them.")
+    ],
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write annotated pictures and videos, or raw outputs."),
     ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="One JSON line for each photo, frame or array.")
+    ] = False,
+    confidence: Annotated[
+        float | None, typer.Option(min=0, max=1, help="The lowest score of an object to keep.")
+    ] = None,
+    preset: options.PresetOption = None,
+    trust: options.Trust = False,
 ) -> None:
-    """Find objects in photos with a compiled detector."""
-    compiled = load_compiled(file)
-    pipeline = detector(compiled, preset).optimized()
-    names = class_names(compiled.model.metadata)
-    paths = list(_expanded(images))
-    taken = {path.resolve() for path in paths}
-    for path in paths:
-        image = read_image(path)
-        found = records(pipeline(image), names, image)
-        if as_json:
-            print(json.dumps({"image": str(path), "detections": found}), flush=True)
+    """Run a file on photos, videos or .npy arrays.
+
+    Photos and videos go through the whole pipeline, fused. Arrays go straight into the model, one
+    for each of its inputs, and give its raw outputs. A folder gives its photos, or else its arrays.
+    """
+    paths = list(_expanded(sources))
+    arrays = [path for path in paths if path.suffix.lower() == ".npy"]
+    if arrays and (len(arrays) < len(paths) or preset or confidence is not None):
+        raise ValueError(
+            ".npy arrays go straight into the model; run them with no photos, videos, --preset "
+            "or --confidence"
+        )
+    loaded = op.load(file, trust=trust)
+    pipeline = _for_arrays(loaded) if arrays else whole_pipeline(loaded, preset)
+    if confidence is not None:
+        _set_confidence(pipeline, confidence)
+    run = _Run(pipeline.optimized(), ResultFolder(save, paths) if save else None, as_json)
+    if arrays:
+        run.arrays(arrays)
+        return
+    for path in with_progress(paths, "Running") if len(paths) > 1 else paths:
+        if path.suffix.lower() in _STILL:
+            run.photo(path)
         else:
-            print(f"{path}: {len(found)} found", *map(as_line, found), sep="\n", flush=True)
-        if save:
-            save_annotated(image, found, _free_name(save, path, taken))
+            run.video(path, alone=len(paths) == 1)
+
+
+@dataclass(frozen=True)
+class _Run:
+    pipeline: Pipeline
+    folder: ResultFolder | None
+    as_json: bool
+
+    def photo(self, path: Path) -> None:
+        image = read_image(path)
+        results = self.pipeline(image)
+        self._print(str(path), {"image": str(path)}, image, results)
+        if self.folder:
+            self.folder.picture(path, image, results)
+
+    def video(self, path: Path, *, alone: bool) -> None:
+        saving = self.folder.video(path) if self.folder else nullcontext()
+        with saving as add, self.pipeline.stream(path) as stream:
+            frames = with_progress(stream, path.name) if alone else stream
+            for number, (image, results) in enumerate(frames):
+                place = {"video": str(path), "frame": number}
+                self._print(f"{path}, frame {number}", place, image, results)
+                if add:
+                    add(image, results)
+
+    def arrays(self, paths: Sequence[Path]) -> None:
+        model = self.pipeline
+        count = len(model.signature.names) if isinstance(model, ModelOperator) else 1
+        if len(paths) % count:
+            raise ValueError(
+                f"the model takes {count} inputs, but there are {len(paths)} .npy files; "
+                "give one for each input, in the order that axfuse inspect shows"
+            )
+        for start in with_progress(range(0, len(paths), count), "Running"):
+            self._one_input(paths[start : start + count])
+
+    def _one_input(self, paths: Sequence[Path]) -> None:
+        title, given = ", ".join(map(str, paths)), list(map(read_file, paths))
+        try:
+            result = self.pipeline(*given)
+        except ValueError as error:
+            raise ValueError(f"{title}: {error}") from error
+        outputs = list(map(np.asarray, result if isinstance(result, tuple) else [result]))
+        if self.as_json:
+            say_json({"inputs": paths, "outputs": as_plain(outputs)})
+        else:
+            say(f"{title}:", *(f"  output {i}: {array_line(x)}" for i, x in enumerate(outputs)))
+        if self.folder:
+            self.folder.arrays(paths[0], outputs)
+
+    def _print(self, title: str, place: dict[str, Any], image: Array, results: Any) -> None:
+        has_objects = isinstance(results, list) and self.pipeline.info()["task"] != "classification"
+        if self.as_json:
+            say_json(place | {"detections" if has_objects else "results": as_data(results, image)})
+        else:
+            count = f" {len(results)} found" if has_objects else ""
+            say(f"{title}:{count}", *as_lines(results, image))
 
 
 def _expanded(sources: Sequence[Path]) -> Iterator[Path]:
     for source in sources:
-        found = find_images(source) if source.is_dir() else [source]
-        if not source.exists() or not found:
-            raise FileNotFoundError(f"there is no image at {source}")
+        if not source.exists():
+            raise FileNotFoundError(f"there is no image at {source}, nor a video or an array")
+        found = find_images(source) or find_arrays(source) if source.is_dir() else [source]
+        if not found:
+            raise ValueError(f"{source} has no photos or arrays; for a video, name the file itself")
         yield from found
 
 
-def _free_name(folder: Path, image: Path, taken: set[Path]) -> Path:
-    """A name that overwrites neither an input nor another result of this run."""
-    suffix = ".png" if image.suffix.lower() == ".png" else ".jpg"
-    numbered = (folder / f"{image.stem}{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
-    path = next(path for path in numbered if path.resolve() not in taken)
-    taken.add(path.resolve())
-    return path
+def _for_arrays(loaded: Pipeline) -> Pipeline:
+    """The model without its image operators. A package that has none runs whole."""
+    steps = [step for step in loaded.walk() if not isinstance(step, op.Seq)]
+    models = [step for step in steps if isinstance(step, ModelOperator)]
+    if len(steps) > 1 and not any(isinstance(step, ImageOperator) for step in steps):
+        return loaded
+    if len(models) != 1:
+        raise ValueError(f"an .npy feeds one model, but the package has {len(models)}; give photos")
+    return models[0]
+
+
+def _set_confidence(pipeline: Pipeline, confidence: float) -> None:
+    if not (decoders := [step for step in pipeline.walk() if isinstance(step, Decoder)]):
+        raise ValueError("--confidence applies to boxes, and this pipeline decodes none")
+    for decoder in decoders:
+        decoder.confidence_threshold = confidence

@@ -53,7 +53,7 @@ def read_samples(
     opens_files = preprocess is None or isinstance(preprocess, Operator)
     items: Any = source
     if isinstance(source, str | os.PathLike):
-        items, opens_files = _list_folder(Path(source)), True
+        items, opens_files = list_folder(Path(source)), True
     elif not hasattr(source, "__getitem__") and not isinstance(source, Iterable):
         raise CompileError(f"calibration needs a folder or an iterable of samples, not {source!r}")
     elif isinstance(source, Mapping):
@@ -116,15 +116,19 @@ def _is_one_image(source: object) -> bool:
     return False
 
 
-def _list_folder(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise CompileError(f"there is no folder {folder}; calibration needs one, or an iterable")
-    arrays = sorted(
+def find_arrays(folder: Path) -> list[Path]:
+    """The `.npy` files in a folder and its subfolders, less hidden ones."""
+    return sorted(
         path
         for path in folder.rglob("*.[nN][pP][yY]")
         if not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
-    images = find_images(folder)
+
+
+def list_folder(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise CompileError(f"there is no folder {folder}; calibration needs one, or an iterable")
+    arrays, images = find_arrays(folder), find_images(folder)
     if arrays and images:
         raise CompileError(f"{folder} mixes images and .npy files; keep one kind for calibration")
     if not arrays and not images:

@@ -26,6 +26,13 @@ class Profile:
     def host_seconds(self) -> float:
         return sum(seconds for node, seconds in self._seconds.items() if not _on_device(node))
 
+    def steps(self) -> list[tuple[str, str, float]]:
+        """Each step's label, `"host"` or `"device"`, and seconds, in the order of first use."""
+        return [
+            (node.label, "device" if _on_device(node) else "host", seconds)
+            for node, seconds in self._seconds.items()
+        ]
+
     def __str__(self) -> str:
         width = max((len(node.label) for node in self._seconds), default=4)
         total = sum(self._seconds.values())

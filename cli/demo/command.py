@@ -1,6 +1,5 @@
 """`axfuse demo`."""
 
-import statistics
 import time
 from pathlib import Path
 from typing import Annotated
@@ -8,11 +7,10 @@ from typing import Annotated
 import typer
 
 from axfuse import compiler
+from axfuse.cli.bench import measure
 from axfuse.cli.demo.scenes import draw_scene
-from axfuse.cli.presenting import as_line, records, save_annotated
-from axfuse.cli.presets import Preset, class_names, detector, load_compiled, preprocessing
-from axfuse.ir.types import Array
-from axfuse.runtime import op, profile
+from axfuse.cli.presenting import as_lines, save_annotated
+from axfuse.cli.presets import Preset, load_pipeline, preprocessing
 
 MODEL = Path(__file__).with_name("shapes.onnx")
 SIZE = 160
@@ -36,38 +34,25 @@ def demo(
     path = compile_demo(output / "shapes.axm")
     print(f"\n== Compiled {path} in {time.perf_counter() - start:.1f} s")
 
-    compiled = load_compiled(path)
-    unfused = detector(compiled)
+    unfused = load_pipeline(path)
     fused = unfused.optimized()
     print(f"\n== Fusion: {len(unfused.operators)} steps become {len(fused.operators)}")
     print(fused.explain())
 
-    image, names = (
-        draw_scene(seed=4, width=1280, height=720).image,
-        class_names(compiled.model.metadata),
-    )
-    found = records(fused(image), names, image)
-    print("\n== Detections", *map(as_line, found), sep="\n")
-    if found != records(unfused(image), names, image):
+    image = draw_scene(seed=4, width=1280, height=720).image
+    found = fused(image)
+    print("\n== Detections", *as_lines(found, image), sep="\n")
+    if found != unfused(image):
         raise RuntimeError("the fused and unfused pipelines disagree, which is a fault in axfuse")
     print("The unfused pipeline finds the same.")
 
     print("\n== Time for one 1280x720 frame")
     for title, pipeline in (("unfused", unfused), ("fused", fused)):
-        host, device = _median_milliseconds(pipeline, image)
+        times = measure(pipeline, [image], runs=30)
+        host, device = times["host_ms"], times["device_ms"]
         print(
             f"  {title:<8} {host + device:6.2f} ms: host {host:.2f}, emulated device {device:.2f}"
         )
 
     save_annotated(image, found, output / "detections.png")
     print(f"\n== Saved {output / 'detections.png'}")
-
-
-def _median_milliseconds(pipeline: op.Seq, image: Array) -> tuple[float, float]:
-    host, device = [], []
-    for _ in range(30):
-        with profile() as times:
-            pipeline(image)
-        host.append(1000 * times.host_seconds)
-        device.append(1000 * times.device_seconds)
-    return statistics.median(host), statistics.median(device)

@@ -8,14 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 from axfuse import compiler
 from axfuse.cli.demo.command import MODEL
 from axfuse.cli.demo.scenes import Shape, draw_scene
-from axfuse.cli.main import main
 from axfuse.cli.presets import Preset, preprocessing
-
-
-def axfuse(*arguments):
-    with pytest.raises(SystemExit) as exit:
-        main([str(argument) for argument in arguments])
-    return exit.value.code
+from support.commands import axfuse
 
 
 @pytest.fixture

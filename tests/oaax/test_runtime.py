@@ -14,7 +14,7 @@ import onnx
 import psutil
 import pytest
 
-from axfuse.cli.main import app, main
+from axfuse.cli.main import application, main
 from axfuse.ir.errors import FormatError
 from axfuse.oaax.libraries import SOURCES, build_libraries, compile_c
 from axfuse.oaax.served import ServedModel
@@ -61,7 +61,7 @@ def folder(tmp_path_factory, demo_axm):
         model(x).tofile(folder / f"output{seed}")
     onnx.save(parsed(PICK), folder / "pick.onnx")
     arguments = ["oaax", "convert", str(folder / "pick.onnx"), str(folder / "pick")]
-    app(arguments, standalone_mode=False)
+    application("oaax")(arguments, standalone_mode=False)
     return folder
 
 
@@ -160,7 +160,7 @@ def test_the_command_builds_example_hosts_that_run(tmp_path, demo_axm, ports, ca
     python.chmod(0o755)
     with monkeypatch.context() as patch:
         patch.setattr(sys, "executable", os.fspath(python))
-        app(["oaax", "build", str(tmp_path)], standalone_mode=False)
+        application("oaax")(["oaax", "build", str(tmp_path)], standalone_mode=False)
     libraries = [tmp_path / version / "libRuntimeLibrary.so" for version in ("v1", "v2")]
     assert capsys.readouterr().out.splitlines() == list(map(str, libraries))
     given, result = ([x["name"], *map(str, x["shape"])] for x in ports.values())

@@ -12,7 +12,7 @@ import pytest
 from axfuse import compiler
 from axfuse.cli.demo.command import MODEL, SIZE
 from axfuse.cli.demo.scenes import draw_scene
-from axfuse.cli.presets import Preset, detector, preprocessing
+from axfuse.cli.presets import Preset, preprocessing, whole_pipeline
 from axfuse.ir.device.foreign import ForeignSegment
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.runtime import BoardConfig, DeviceConfig, op, scheduler
@@ -92,7 +92,7 @@ def test_the_demo_finds_its_shapes_fused_and_unfused(cuts, tmp_path):
     prepare, scene = preprocessing(Preset.ultralytics, SIZE, SIZE), draw_scene(4)
     with on_the_board(cuts=cuts) as sdk:
         loaded = op.load(build(MODEL, tmp_path, scenes, preprocess=prepare), trust=True)
-        unfused = detector(loaded)
+        unfused = whole_pipeline(loaded)
         fused = unfused.optimized()
         found = rows(fused(scene.image))
         assert found == rows(unfused(scene.image))

@@ -1,0 +1,54 @@
+"""`axfuse check`."""
+
+from typing import Any
+
+from axfuse import compiler
+from axfuse.cli import options
+from axfuse.cli.metadata import literal
+from axfuse.cli.source import Source
+from axfuse.cli.terminal import announce, say, say_json
+from axfuse.compiler.placement import Placement
+
+
+def check_model(
+    model: options.SourceModel,
+    input_shape: options.InputShapes = None,
+    keep_on_host: options.KeepOnHost = None,
+    target: options.Target = "emulator",
+    as_json: options.AsJson = False,
+) -> None:
+    """Say what would run on the device, and why each other node stays on the host.
+
+    It needs no photos, and writes nothing.
+    """
+    source = Source(model)
+    shapes = _exported_size(source) | options.parse_shapes(input_shape or (), list(source.inputs))
+    config = compiler.CompilerConfig(
+        input_shapes=shapes, keep_on_host=keep_on_host or (), target=target
+    )
+    announce(f"Partitioning {model}")
+    placement = compiler.check(model, config)
+    if as_json:
+        say_json(_as_data(placement))
+    else:
+        say(*str(placement).split("\n"))
+
+
+def _exported_size(source: Source) -> dict[str, tuple[int, ...]]:
+    """The size that `compile` would give a dynamic Ultralytics model."""
+    match [(name, x.shape) for name, x in source.inputs.items()], literal(source.metadata, "imgsz"):
+        case [(name, (1 | None, 3, None, None))], [int(height), int(width)]:
+            return {name: (1, 3, height, width)}
+    return {}
+
+
+def _as_data(placement: Placement) -> dict[str, Any]:
+    return {
+        "segments": placement.segments,
+        "device_mac_share": placement.device_mac_share,
+        "host_nodes": [
+            {"name": node.operator.name, "kind": node.operator.kind(), "reason": reason}
+            for node, reason in placement.partition.reasons
+        ],
+        "sidecar": placement.ending.reasons if placement.ending else [],
+    }

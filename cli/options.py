@@ -1,0 +1,46 @@
+"""The arguments that several commands share."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from axfuse.cli.presets import Preset
+
+SourceModel = Annotated[Path, typer.Argument(help="The float model: an .onnx or a .pt2.")]
+CompiledFile = Annotated[Path, typer.Argument(help="A compiled model (.axm) or a package (.axe).")]
+PresetOption = Annotated[
+    Preset | None, typer.Option(help="How to prepare photos, if the model doesn't say.")
+]
+InputShapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[NAME=]SHAPE", help="Fixes a dynamic input, as in 1x3x640x640. Repeatable."
+    ),
+]
+KeepOnHost = Annotated[
+    list[str] | None,
+    typer.Option(metavar="GLOB", help="Nodes that stay in float on the host. Repeatable."),
+]
+Target = Annotated[str, typer.Option(metavar="NAME", help="The back end; see axfuse devices.")]
+Trust = Annotated[bool, typer.Option("--trust", help="Allow a file that can run code.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")]
+
+
+def parse_shapes(given: Sequence[str], inputs: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    """The values of `--input-shape`, by input name."""
+    shapes = {}
+    for text in given:
+        name, _, sizes = text.rpartition("=")
+        if not re.fullmatch(r"[1-9][0-9]*([x,][1-9][0-9]*)*", sizes):
+            raise ValueError(f"--input-shape takes sizes such as 1x3x640x640, not {sizes!r}")
+        name = name or (inputs[0] if len(inputs) == 1 else "")
+        if name not in inputs:
+            raise ValueError(
+                f"--input-shape {text} must name one of the model's inputs, as in NAME={sizes}; "
+                f"they are {', '.join(inputs)}"
+            )
+        shapes[name] = tuple(map(int, re.split("[x,]", sizes)))
+    return shapes
