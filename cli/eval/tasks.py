@@ -110,7 +110,7 @@ def _names(pipeline: Pipeline) -> dict[int, str]:
     """The model's own names come first, since an enum may have had to respell them."""
     for compiled in _steps(pipeline, CompiledModel):
         if names := class_names(compiled.model.metadata):
-            return dict(enumerate(names))
+            return names
     enums = [x.class_id_type for x in _steps(pipeline, Labelling) if x.class_id_type is not int]
     return {member.value: member.name for enum in enums for member in enum}
 
