@@ -37,7 +37,7 @@ def write_report(
     if photos and pipeline_for and (int8 := pipeline_for(quantized)) is not None:
         source = pipeline_for(Source(source_model_path).operator)
         assert source is not None
-        names = dict(enumerate(class_names(quantized.model.metadata)))
+        names = class_names(quantized.model.metadata)
         pictures = compare({"float": source, "int8": int8}, photos, names)
     boxes = boxes_of(placement)
     drawn = condensed(boxes, _MOST_BOXES)
