@@ -118,6 +118,11 @@ class AxSegmentation(Operator, Labelling):
                 f"ax_segmentation got {len(detections)} rows but {len(masks)} masks; "
                 "select the rows before proto_to_mask"
             )
+        if not all(map(Mask.belongs_to, masks, rows)):
+            raise ValueError(
+                "ax_segmentation got its rows in another order than their masks; "
+                "sort the rows before proto_to_mask"
+            )
         return [
             SegmentedObject(*fields, mask) for fields, mask in zip(detections, masks, strict=True)
         ]

@@ -26,6 +26,12 @@ class Mask:
     cell: Pair
     """The size of a cell, in 0..1 of the frame."""
     frame: Extent
+    coefficients: bytes = field(repr=False)
+    """Those of the row that it was made for."""
+
+    def belongs_to(self, row: Array) -> bool:
+        """As far as can be told: a row may have been stripped of its coefficients."""
+        return len(row) == 6 or row[6:].astype(np.float32).tobytes().startswith(self.coefficients)
 
     def sample(self, box: tuple[int, int, int, int], extent: Extent) -> Array:
         """Which pixels in `box` belong to the object, when the frame is shown at `extent`."""
@@ -89,7 +95,8 @@ def _mask(row: Array, prototypes: Array, geometry: Geometry) -> Mask:
     logits = np.einsum("c,cyx->yx", row[6:], prototypes[:, top:bottom, left:right])
     cell = stride * geometry.scale / geometry.frame
     corner = cell * (left, top) + np.divide(geometry.offset, geometry.frame)
-    return Mask(logits, tuple(corner.tolist()), tuple(cell.tolist()), geometry.frame)
+    coefficients = row[6:].astype(np.float32).tobytes()
+    return Mask(logits, tuple(corner.tolist()), tuple(cell.tolist()), geometry.frame, coefficients)
 
 
 def run_lengths(mask: Array) -> dict[str, list[int]]:

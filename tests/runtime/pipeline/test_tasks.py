@@ -129,3 +129,10 @@ def test_yolov8_masks_equal_a_plain_computation(shared, tmp_path):
         ys, xs = np.mgrid[:640, :640] / 2 + 0.25
         inside = (xs > row[0]) & (ys > row[1]) & (xs < row[2]) & (ys < row[3])
         assert overlap(ours.full_mask(), ((logits > 0) & inside)[top : top + height]) > 0.999
+
+
+def test_rows_sorted_apart_from_their_masks_are_refused():
+    rows = op.seq(op.itemgetter(0), op.sort_by("score", descending=False), op.to_image_space())
+    tail = op.proto_to_mask(), op.par(rows, op.itemgetter(1)), op.ax_segmentation()
+    with pytest.raises(ValueError, match="another order than their masks"):
+        op.seq(*red_head(op.letterbox(64, 64)), *tail)(FRAME)
