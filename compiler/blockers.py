@@ -8,7 +8,7 @@ from axfuse.ir.onnx import protos
 from axfuse.ir.onnx.control import MOST_TRIPS
 from axfuse.ir.onnx.dependence import SELECTING, deciding_inputs
 from axfuse.ir.onnx.host import HostSegment
-from axfuse.ir.onnx.opaque import Opaque
+from axfuse.ir.onnx.opaque import Opaque, opaque_op_type
 from axfuse.ir.onnx.session import open_session
 from axfuse.ir.onnx.writer import to_onnx
 from axfuse.ir.tensor.pointwise import Constant
@@ -39,7 +39,8 @@ _FEWEST_WEIGHTS = 64
 def data_dependent(graph: Graph) -> dict[Node, str]:
     """The nodes where shapes or control flow start to depend on data, each with its rewrite."""
     # A size that is read from a dynamic shape is the consequence of an earlier node.
-    measured = downstream(graph, [n for n in graph.nodes if _op_type(n) in ("Shape", "Size")])
+    measures = [node for node in graph.nodes if opaque_op_type(node) in ("Shape", "Size")]
+    measured = downstream(graph, measures)
     found = {}
     for node in graph.nodes:
         if not isinstance(node.operator, Opaque):
@@ -78,7 +79,7 @@ def require_static(graph: Graph, device: Collection[Node], accepted: Collection[
 def require_runnable(segments: Graph) -> None:
     """Ask onnxruntime now about the nodes that only it knows, and not after calibration."""
     for part in (node.operator for node in segments.nodes):
-        if isinstance(part, HostSegment) and any(map(_op_type, part.graph.nodes)):
+        if isinstance(part, HostSegment) and any(map(opaque_op_type, part.graph.nodes)):
             try:
                 open_session(to_onnx(part.graph), optimize=False, threads=1)
             except Exception as error:  # onnxruntime's errors share no narrower base class.
@@ -91,7 +92,8 @@ def require_runnable(segments: Graph) -> None:
 def _problems(graph: Graph, dynamic: Mapping[Node, str]) -> Iterator[str]:
     yield from (f"input {x.name!r}: {_COMPLEX}" for x in graph.inputs if _is_complex(x))
     for node in graph.nodes:
-        label = f"{_op_type(node)} node {node.operator.name!r}" if _op_type(node) else node.label
+        op_type = opaque_op_type(node)
+        label = f"{op_type} node {node.operator.name!r}" if op_type else node.label
         if node in dynamic:
             yield f"{label}: {dynamic[node]}"
         if any(map(_is_complex, (*node.inputs, *node.outputs))):
@@ -105,7 +107,7 @@ def _is_stranded(graph: Graph, node: Node) -> bool:
     kinds = {inner.op_type for inner in protos.nested_nodes([node.operator.node])}
     convolves = not kinds.isdisjoint(("Conv", "ConvTranspose"))
     multiplies = not kinds.isdisjoint(("Gemm", "MatMul"))
-    if _op_type(node) in _CONTROL_FLOW:
+    if opaque_op_type(node) in _CONTROL_FLOW:
         return convolves or multiplies
     if all(value.type.is_static for value in node.inputs):
         return False
@@ -122,7 +124,3 @@ def _constant(graph: Graph, value: Value) -> Array | None:
 
 def _is_complex(value: Value) -> bool:
     return protos.is_complex(value.type.dtype)
-
-
-def _op_type(node: Node) -> str:
-    return node.operator.node.op_type if isinstance(node.operator, Opaque) else ""

@@ -12,7 +12,7 @@ import numpy as np
 
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Builder, Graph, Node, Value
-from axfuse.ir.onnx.opaque import Opaque
+from axfuse.ir.onnx.opaque import opaque_op_type
 from axfuse.ir.tensor.movement import Movement
 from axfuse.ir.tensor.pointwise import Constant, Max, Min
 from axfuse.ir.tensor.spatial import MaxPool, Resize
@@ -22,7 +22,7 @@ Bounds: TypeAlias = tuple[float, float]
 
 
 def carries_scales(graph: Graph) -> bool:
-    return any(_is(node, "DequantizeLinear") for node in graph.nodes)
+    return any(opaque_op_type(node) == "DequantizeLinear" for node in graph.nodes)
 
 
 def only_selects(node: Node) -> bool:
@@ -43,10 +43,10 @@ def rounding_as_clips(graph: Graph) -> Graph:
         builder.nodes.append(current := node.reading(aliases))
         if only_selects(node) and len(found := {grids.get(x) for x in current.inputs}) == 1:
             grids.update((node.output, grid) for grid in found if grid)
-        if not _is(node, "DequantizeLinear") or not (grid := _grid(node, constants)):
+        if opaque_op_type(node) != "DequantizeLinear" or not (grid := _grid(node, constants)):
             continue
         source, value = graph.producers.get(node.inputs[0]), node.output
-        if source and _is(source, "QuantizeLinear") and _is_inverse(source, node, constants):
+        if source and _is_inverse(source, node, constants):
             value = aliases.get(source.inputs[0], source.inputs[0])
         if grids.get(value) != grid:
             value = _clip(builder, value, grid, node.operator.name)
@@ -54,10 +54,6 @@ def rounding_as_clips(graph: Graph) -> Graph:
         aliases[node.output] = value
     outputs = [aliases.get(y, y) for y in graph.outputs]
     return builder.finish().between(graph.inputs, outputs)
-
-
-def _is(node: Node, op_type: str) -> bool:
-    return isinstance(node.operator, Opaque) and node.operator.node.op_type == op_type
 
 
 def _grid(node: Node, constants: Mapping[Value, Array]) -> Bounds | None:
@@ -78,6 +74,8 @@ def _grid(node: Node, constants: Mapping[Value, Array]) -> Bounds | None:
 
 def _is_inverse(quantize: Node, dequantize: Node, constants: Mapping[Value, Array]) -> bool:
     """Scales for each channel would need a clip for each, so such a pair stays as it is."""
+    if opaque_op_type(quantize) != "QuantizeLinear":
+        return False
     first, second = ([constants.get(x) for x in node.inputs[1:]] for node in (quantize, dequantize))
     return (
         quantize.inputs[0].type.dtype == np.float32

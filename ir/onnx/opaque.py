@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TypeProto, numpy_helper
 
+from axfuse.ir.graph import Node
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.onnx import protos
 from axfuse.ir.onnx.session import LazySession, open_session
@@ -105,6 +106,11 @@ class Opaque(Primitive):
         """ONNX counts pooling windows that onnxruntime drops, with `ceil_mode` or `auto_pad`."""
         pools = self.node.op_type in ("AveragePool", "LpPool", "MaxPool")
         return pools and all(protos.read_type(x).is_static for x in self.operands)
+
+
+def opaque_op_type(node: Node) -> str:
+    """ONNX's name for an opaque node's operator, or "" for any other node."""
+    return node.operator.node.op_type if isinstance(node.operator, Opaque) else ""
 
 
 def _reported_type(result: Any) -> TypeProto:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 
 from axfuse.ir.graph import Graph, Node, Value
-from axfuse.ir.onnx.opaque import Opaque
+from axfuse.ir.onnx.opaque import Opaque, opaque_op_type
 from axfuse.ir.tensor.lanes import MatMul, Softmax
 from axfuse.ir.tensor.movement import Concat, Movement
 from axfuse.ir.tensor.pointwise import (
@@ -186,7 +186,7 @@ def _before_poles(graph: Graph) -> list[Node]:
     operands = {x for node in graph.nodes for x in _poles(node)}
     found = []
     for node in reversed(graph.nodes):
-        follows = isinstance(node.operator, Pointwise | Movement) or _op_type(node) == "Sqrt"
+        follows = isinstance(node.operator, Pointwise | Movement) or opaque_op_type(node) == "Sqrt"
         if follows and len(set(node.inputs)) == 1 and node.output in operands:
             found.append(node)
             operands.update(node.inputs)
@@ -200,11 +200,7 @@ def _poles(node: Node) -> tuple[Value, ...]:
             return node.inputs[-1:]
         case Pow(constant_first=False, constant=exponent) if exponent is not None:
             return node.inputs if (exponent < 0).any() else ()
-    return node.inputs if _op_type(node) in ("Log", "Reciprocal") else ()
-
-
-def _op_type(node: Node) -> str:
-    return node.operator.node.op_type if isinstance(node.operator, Opaque) else ""
+    return node.inputs if opaque_op_type(node) in ("Log", "Reciprocal") else ()
 
 
 def _trivial(graph: Graph, device: set[Node]) -> list[Node]:
