@@ -8,10 +8,10 @@ from typing import Any, TypeAlias, get_args
 from axfuse.ir.graph import Node, Value
 from axfuse.ir.operator import Operator
 
-Kind: TypeAlias = type[Operator] | UnionType
 Chain: TypeAlias = tuple[Any, ...]
-"""Kinds, producer first. The first may be a list, with a kind or a chain for each input of the
-second. `[kind, ...]` means that every input has such a producer."""
+"""Kinds, producer first. A kind is an operator class, or a union of them. The first may be a list,
+with a kind or a chain for each input of the second. `[kind, ...]` means that every input has such
+a producer."""
 
 
 @dataclass(frozen=True)
