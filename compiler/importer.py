@@ -37,7 +37,9 @@ def import_model(
     shapes = dict(input_shapes or {})
     inputs = dict(inputs_of(proto))
     if shapes.keys() <= inputs.keys():  # Otherwise the reader names the misspelt input.
-        shapes |= {name: _shape(name, type) for name, type in inputs.items() if name not in shapes}
+        shapes |= {
+            name: fixed_shape(name, type) for name, type in inputs.items() if name not in shapes
+        }
     name = Path(model).stem if isinstance(model, str | PathLike) else ""
     return replace(from_onnx(proto, shapes), name=name)
 
@@ -78,12 +80,13 @@ def _require_float32(proto: ModelProto) -> None:
             )
 
 
-def _shape(name: str, type: TensorType) -> tuple[int, ...]:
+def fixed_shape(name: str, type: TensorType) -> tuple[int, ...]:
+    """An input that is dynamic in its batch axis alone gets a batch of 1."""
     if type.dtype is None:
         raise CompileError(f"input {name!r} is not a tensor; export the model with tensor inputs")
     if type.shape is None or None in type.shape[1:]:
         raise CompileError(
-            f"input {name!r} has no fixed shape: it is {type}; "
-            f"set input_shapes={{{name!r}: (...)}} to the shape that it will be run with"
+            f"input {name!r} has no fixed shape: it is {type}; give the shape that it will be "
+            f"run with, as --input-shape or as input_shapes={{{name!r}: (...)}}"
         )
     return tuple(1 if size is None else size for size in type.shape)

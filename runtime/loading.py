@@ -34,7 +34,9 @@ def load(
         raise ValueError(f"trust must be True or False, not {trust!r}")
     path = Path(file)
     if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist; make an .axm with compiler.build")
+        raise FileNotFoundError(
+            f"{path} does not exist; make it with `axfuse compile` or compiler.build"
+        )
     try:
         pipeline = _decode(_members(path), str(path.absolute()), trust)
     except IncompatibleAxeError:
@@ -75,7 +77,10 @@ def _decode(members: archive.Members, file: str, trust: bool) -> Pipeline:
 
 def _what_it_is(start: bytes) -> str:
     if start[:1] == b"\x08":
-        return "it is an ONNX model; run it with op.onnx_model, or compile it with compiler.build"
+        return (
+            "it is an ONNX model; compile it with `axfuse compile` or compiler.build, "
+            "or run it as it is with op.onnx_model"
+        )
     return f"it is {'not an .axm or .axe' if start else 'empty'}; make one with compiler.build"
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from axfuse.compiler.config import CompilerConfig
+from axfuse.compiler.importer import fixed_shape
 from axfuse.compiler.samples import Sample, read_file
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.signature import Signature
@@ -184,10 +185,4 @@ def _chosen(name: str, declared: TensorType, shapes: Mapping[str, Sequence[int]]
 
 
 def _zeros(name: str, type: TensorType) -> Array:
-    """An input that is dynamic in its batch axis alone gets a batch of 1."""
-    if type.shape is None or None in type.shape[1:]:
-        raise CompileError(
-            f"input {name!r} has no fixed shape: it is {type}; "
-            f"set input_shapes={{{name!r}: (...)}} to the shape that it will be run with"
-        )
-    return np.zeros([1 if size is None else size for size in type.shape], type.dtype)
+    return np.zeros(fixed_shape(name, type), type.dtype)

@@ -1,5 +1,6 @@
 /* Starts and stops the worker process. */
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -41,14 +42,25 @@ static int spawn(Worker *worker, int far_end, const Settings *settings) {
     return error;
 }
 
+/* In a host that has closed its standard streams, a stray print would otherwise reach `file`. */
+static int above_standard_streams(int file) {
+    if (file < 0 || file > STDERR_FILENO)
+        return file;
+    int moved = fcntl(file, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(file);
+    return moved;
+}
+
 RuntimeStatus start_worker(Worker *worker, const Settings *settings) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return fail(RUNTIME_STATUS_ERROR, "cannot open a socket pair: %s", strerror(errno));
-    worker->socket = ends[0];
-    worker->memory = memfd_create("axfuse-oaax", MFD_CLOEXEC);
-    int error = worker->memory < 0 ? errno : spawn(worker, ends[1], settings);
-    close(ends[1]);
+    worker->socket = above_standard_streams(ends[0]);
+    int far_end = above_standard_streams(ends[1]);
+    worker->memory = above_standard_streams(memfd_create("axfuse-oaax", MFD_CLOEXEC));
+    bool opened = worker->socket >= 0 && far_end >= 0 && worker->memory >= 0;
+    int error = opened ? spawn(worker, far_end, settings) : errno;
+    close(far_end);
     if (!error)
         return RUNTIME_STATUS_SUCCESS;
     close(worker->socket);
