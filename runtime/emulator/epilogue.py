@@ -13,7 +13,7 @@ from axfuse.runtime.emulator.ranges import fits_int32
 from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.loops import chunks, counted
-from axfuse.runtime.jit.values import Index, Pointer, Value
+from axfuse.runtime.jit.values import ROUNDER, Index, Pointer, Value
 
 Reader: TypeAlias = Callable[[Value, Value, int], Value]
 """Gives a formula's input at a column: from a channel on, at least so many numbers."""
@@ -23,9 +23,6 @@ VECTORS = 8
 
 GROUPS = 16
 """So many groups of `VECTORS` have their powers computed before the rest of the formula."""
-
-ROUNDER = 1.5 * 2**23
-"""Adding this rounds a small float32, and leaves the whole number in the sum's lowest bits."""
 
 
 def _exp2(x: Value) -> Value:

@@ -22,6 +22,9 @@ Index: TypeAlias = "Value | int"
 
 BOOL = np.dtype(np.bool_)
 
+ROUNDER = 1.5 * 2**23
+"""Adding this rounds a small float32, and leaves the whole number in the sum's lowest bits."""
+
 
 def llvm_type(dtype: np.dtype[Any], lanes: int = 1) -> str:
     if dtype.kind == "f":

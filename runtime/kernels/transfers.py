@@ -11,10 +11,7 @@ from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.loops import chunks
 from axfuse.runtime.jit.native import native
-from axfuse.runtime.jit.values import Pointer, Value
-
-# Adding this to a float32 of small magnitude rounds it to a whole number, ties to even.
-_ROUNDER = 1.5 * 2**23
+from axfuse.runtime.jit.values import ROUNDER, Pointer, Value
 
 # So many channels of a pixel cross between the layouts together, in one lane.
 _WORD = 4
@@ -66,7 +63,7 @@ def quantize(f: Function, shape: tuple[int, ...], padding: Padding) -> None:
             nans.value += (unordered if lanes == 1 else unordered.bits().differs(0)).astype(
                 np.int64
             )
-            whole = scaled.maximum(-512).minimum(512) + _ROUNDER - _ROUNDER
+            whole = scaled.maximum(-512).minimum(512) + ROUNDER - ROUNDER
             codes = (whole + zero_point).maximum(-128).minimum(127).astype(np.int32)
             words |= (codes & 0xFF) << 8 * i
         for i, pixel in enumerate(pixels):

@@ -1,0 +1,40 @@
+"""How the device's time for YOLOv8n grows with its pixels, from 320 to 1280, on one thread."""
+
+import numpy as np
+import onnx
+from common import CALIBRATION, YOLOV8N, machine, race, use_threads
+
+from axfuse import compiler
+from axfuse.cli.presets import preprocessing
+from axfuse.ir.device.boundary import DeviceSegment
+from axfuse.ir.vision.image import find_images
+from axfuse.runtime import emulator
+
+SIZES = (320, 640, 1280)
+
+
+def segment_at(size: int) -> DeviceSegment:
+    """The model less its tail, whose anchors suit one size only."""
+    model = onnx.shape_inference.infer_shapes(onnx.load(YOLOV8N.source))
+    (region,) = compiler.check(model).regions.values()
+    body = onnx.utils.Extractor(model).extract_model(["images"], [x.name for x in region.outputs])
+    del body.graph.value_info[:]
+    for value in (*body.graph.input, *body.graph.output):
+        for axis in value.type.tensor_type.shape.dim[2:]:
+            axis.dim_param = "any"
+    prepare = preprocessing(YOLOV8N.preset, size, size)
+    quantized = compiler.quantize(body, find_images(CALIBRATION)[:1], transform_fn=prepare)
+    (segment,) = (x for x in quantized.operators if isinstance(x, DeviceSegment))
+    return segment
+
+
+if __name__ == "__main__":
+    runners = {}
+    for size in SIZES:
+        segment = segment_at(size)
+        run, buffer = emulator.load(segment), segment.inputs[0].blank()
+        runners[str(size)] = lambda _, run=run, buffer=buffer: run(buffer)
+    use_threads(1)
+    print(machine())
+    for size, milliseconds in zip(SIZES, race(runners, [np.empty(0)] * 3).values(), strict=True):
+        print(f"{size}: {milliseconds:6.1f} ms, {1e6 * milliseconds / size**2:.0f} ns a pixel")
