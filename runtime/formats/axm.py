@@ -23,6 +23,8 @@ from axfuse.ir.model import Model
 from axfuse.ir.onnx.host import HostSegment
 from axfuse.ir.onnx.writer import to_onnx
 from axfuse.ir.types import TensorType
+from axfuse.passes.target import TARGETS
+from axfuse.runtime.backends.registry import is_backend
 from axfuse.runtime.formats import archive, foreign, host, limits, program
 from axfuse.runtime.formats.archive import MANIFEST, Members
 from axfuse.runtime.formats.manifest import check_version, checked_member, checksums, parse
@@ -237,6 +239,16 @@ def _check_distinct(names: Sequence[str], what: str) -> None:
 
 
 def _compilation(facts: Table) -> dict[str, Any]:
+    target = facts.get("target", str) if "target" in facts.entries else "emulator"
+    if not is_backend(target):
+        raise FormatError(
+            f"it was compiled for the target {target!r}; install the back end of that name"
+        )
+    if "aipu_cores_used" in facts.entries:
+        # A plug-in is not imported to ask; its scheduler refuses too many cores.
+        cores = facts.get("aipu_cores_used", int)
+        if cores < 1 or (target in TARGETS and cores > TARGETS[target].cores):
+            raise FormatError(f"{facts.place}: no {target} board has aipu_cores_used = {cores}")
     if "input_ranges" in facts.entries:
         ranges = facts.table("input_ranges")
         for name in ranges.entries:

@@ -97,7 +97,4 @@ class Pool:
 def _request(claim: Claim) -> Request:
     model = claim.owner.model
     name = repr(model.name) if model.name else "a model"
-    width = model.compilation.get("aipu_cores_used", 1)
-    if type(width) is not int or width < 1:
-        raise ValueError(f"{name} records {width!r} as its aipu_cores_used; compile it again")
-    return Request(name, claim.allocation, width)
+    return Request(name, claim.allocation, model.compilation.get("aipu_cores_used", 1))
