@@ -1,9 +1,9 @@
 """Settings that a model or a scheduler asks of the boards that it runs on."""
 
-import dataclasses
 import os
 import re
 import warnings
+from collections import UserDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -60,7 +60,18 @@ class BoardConfig:
                 raise ValueError(f"mvm_limitation {error}, not {value!r}") from None
 
     def as_spec(self) -> dict[str, int]:
-        return {key: x for key, x in dataclasses.asdict(self).items() if x is not None}
+        return {key: x for key, x in vars(self).items() if x is not None}
+
+
+class _Boards(UserDict[str, BoardConfig]):
+    """Checks each entry, whenever it is set."""
+
+    def __setitem__(self, model: str, board: BoardConfig) -> None:
+        if problem := _why_unknown(model):
+            raise ValueError(problem)
+        if not isinstance(board, BoardConfig):
+            raise ValueError(f"board {model!r} needs a BoardConfig, not {board!r}")
+        super().__setitem__(model, board)
 
 
 @dataclass(frozen=True)
@@ -72,12 +83,7 @@ class DeviceConfig:
     def __post_init__(self) -> None:
         if not isinstance(self.boards, Mapping):
             raise ValueError(f"boards must map board models to BoardConfig, not {self.boards!r}")
-        object.__setattr__(self, "boards", dict(self.boards))
-        for model, board in self.boards.items():
-            if problem := _why_unknown(model):
-                raise ValueError(problem)
-            if not isinstance(board, BoardConfig):
-                raise ValueError(f"board {model!r} needs a BoardConfig, not {board!r}")
+        object.__setattr__(self, "boards", _Boards(self.boards))
 
     def for_model(self, model: str) -> BoardConfig | None:
         return self.boards.get(model)
@@ -98,13 +104,13 @@ class DeviceConfig:
         """A board that is unknown here only warns, and is kept for a machine that has it."""
         if not isinstance(spec, Mapping) or not all(isinstance(x, Mapping) for x in spec.values()):
             raise ValueError(f"a device config's spec is a dict that as_spec gave, not {spec!r}")
-        boards = {}
+        boards = _Boards()
         for model, settings in spec.items():
             if strays := [key for key in settings if key not in SETTINGS]:
                 raise ValueError(f"no setting is called {strays[0]!r}; use {', '.join(SETTINGS)}")
             if problem := _why_unknown(model):
                 warnings.warn(f"{problem}. Its settings have no effect here", stacklevel=2)
-            boards[model] = BoardConfig(**settings)
+            boards.data[model] = BoardConfig(**settings)
         config = cls()
         object.__setattr__(config, "boards", boards)
         return config

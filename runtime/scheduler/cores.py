@@ -12,15 +12,13 @@ class Core:
         self.backend, self.device, self.index = backend, device, index
         self._originals: dict[str, int] = {}
         self._held: dict[str, int] = {}
-        self._sources: object = None
 
     def configure(
         self, override: Override, scheduler: DeviceConfig | None, model: DeviceConfig | None
     ) -> None:
         """Hold the first answer that the arguments give for each setting, or else the original."""
-        sources = override, scheduler, model
         allowed, clock, mvm = override
-        if sources == self._sources or not allowed:
+        if not allowed:
             return
         wanted: dict[str, int] = {}
         for config in (model, scheduler):
@@ -28,13 +26,11 @@ class Core:
                 wanted |= board.as_spec()
         wanted |= {key: x for key, x in (("clock", clock), ("mvm_limitation", mvm)) if x}
         self._hold(wanted)
-        self._sources = sources
 
     def restore(self) -> None:
         self._hold({})
 
     def _hold(self, wanted: Mapping[str, int]) -> None:
-        self._sources = None
         for key in wanted.keys() - self._originals.keys():
             value = self.backend.read_setting(self.device, self.index, key)
             self._originals[key] = self._held[key] = value

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from axfuse.runtime import scheduler
+from axfuse.runtime import BoardConfig, scheduler
 from axfuse.runtime.backends import Device
 from axfuse.runtime.device_config import board_model, env_override
 from support.devices import cores, frame, limited
@@ -76,6 +76,16 @@ def test_a_shared_core_follows_its_model(load, on_run):
     before = [77, 100, 100, 100]
     assert seen == [before, [30] * 4, [30] * 4, before, [30] * 4, [40] * 4]
     assert [x.settings["mvm_limitation"] for x in cores()] == before
+
+
+def test_an_edit_of_the_boards_is_checked_and_applied(load):
+    model, core = load(device_config=(config := limited(30))), cores()[0]
+    model(frame(0))
+    config.boards["110m"] = BoardConfig(40)
+    with pytest.raises(ValueError, match="form factor"):
+        config.boards.update(m2=BoardConfig(50))
+    model(frame(0))
+    assert (core.settings["mvm_limitation"], core.writes) == (40, 2)
 
 
 def test_eight_threads_get_serial_results_under_each_model_s_settings(load, on_run):
