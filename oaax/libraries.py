@@ -45,7 +45,8 @@ def _build(folder: Path, flags: Sequence[str]) -> Path:
         *(SOURCES / "src" / f"{name}.c" for name in sorted({*_CORE, version})),
     )
     shutil.copyfile(SOURCES / "include" / f"oaax_{version}.h", folder / f"oaax_{version}.h")
-    shutil.copyfile(SOURCES / "examples" / f"host_{version}.c", folder / "host.c")
+    if not (host := folder / "host.c").exists():  # It may have become the user's own program.
+        shutil.copyfile(SOURCES / "examples" / f"host_{version}.c", host)
     return library
 
 

@@ -20,7 +20,8 @@ void clear_error(void);
 
 typedef struct {
     char python[4096];
-    int threads; /* 0 leaves the choice to the worker. */
+    int threads;      /* 0 leaves the choice to the worker. */
+    int load_seconds; /* For each model; 0 waits for ever. */
     bool trust;
 } Settings;
 
@@ -42,6 +43,7 @@ RuntimeStatus validate(const Tensors *given, const Tensors *expected);
 typedef struct {
     pid_t pid;
     int socket, memory;
+    double deadline; /* When to stop waiting for it, in monotonic seconds; 0 for never. */
 } Worker;
 
 RuntimeStatus start_worker(Worker *worker, const Settings *settings);
@@ -65,7 +67,7 @@ typedef struct Request {
     char *failure;    /* Why there are no outputs. */
 } Request;
 
-RuntimeStatus load_models(const Worker *worker, const Settings *settings, int count,
+RuntimeStatus load_models(Worker worker, const Settings *settings, int count,
                           const ModelConfig *configs, Models *models);
 void free_models(Models *models);
 /* After a false from either, the worker is of no further use. */

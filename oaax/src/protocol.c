@@ -1,8 +1,10 @@
 /* The messages to and from the worker. channel.py describes them. */
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "core.h"
@@ -13,14 +15,34 @@
 
 typedef enum { SEND, RECEIVE, STORE, FETCH } Move;
 
+static double seconds_now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+static bool is_late(const Worker *worker) {
+    return worker->deadline && seconds_now() > worker->deadline;
+}
+
+/* The socket's own timeouts would start again with each of the host's signals. */
+static bool is_ready_in_time(const Worker *worker, Move how) {
+    struct pollfd socket = {.fd = worker->socket, .events = how == SEND ? POLLOUT : POLLIN};
+    while (poll(&socket, 1, 100) <= 0)
+        if (is_late(worker))
+            return false;
+    return true;
+}
+
 /* Moves all the bytes, over the socket or at an offset of the shared memory. */
 static bool move(const Worker *worker, Move how, const void *bytes, size_t size, off_t offset) {
+    int flags = worker->deadline ? MSG_DONTWAIT : 0;
     for (char *at = (char *)bytes; size;) {
-        ssize_t done = how == SEND      ? send(worker->socket, at, size, MSG_NOSIGNAL)
-                       : how == RECEIVE ? recv(worker->socket, at, size, 0)
+        ssize_t done = how == SEND      ? send(worker->socket, at, size, flags | MSG_NOSIGNAL)
+                       : how == RECEIVE ? recv(worker->socket, at, size, flags)
                        : how == STORE   ? pwrite(worker->memory, at, size, offset)
                                         : pread(worker->memory, at, size, offset);
-        if (done < 0 && errno == EINTR)
+        if (done < 0 && (errno == EINTR || (errno == EAGAIN && is_ready_in_time(worker, how))))
             continue;
         if (done <= 0)
             return false;
@@ -79,13 +101,17 @@ static Tensors *get_tensors(const Worker *worker) {
     return NULL;
 }
 
-static RuntimeStatus lost_while_loading(const Settings *settings) {
+static RuntimeStatus lost_while_loading(const Worker *worker, const Settings *settings) {
+    if (is_late(worker))
+        return fail(RUNTIME_STATUS_TIMEOUT,
+                    "the worker did not load the model in %d s; raise load_timeout if it is large",
+                    settings->load_seconds);
     return fail(RUNTIME_STATUS_DEVICE_ERROR,
                 "the worker ended while loading; see stderr, and check that %s has axfuse",
                 settings->python);
 }
 
-static RuntimeStatus load_model(const Worker *worker, Settings settings, const ModelConfig *model,
+static RuntimeStatus load_model(Worker *worker, Settings settings, const ModelConfig *model,
                                 Tensors **inputs) {
     RuntimeStatus refusal = apply_config(&settings, model->config);
     if (refusal)
@@ -93,36 +119,38 @@ static RuntimeStatus load_model(const Worker *worker, Settings settings, const M
     bool in_memory = model->model_data && model->model_size;
     if (!in_memory && !model->file_path)
         return fail(RUNTIME_STATUS_INVALID_ARGUMENT, "a model needs a path, or data and a size");
+    worker->deadline = settings.load_seconds ? seconds_now() + settings.load_seconds : 0;
     int64_t status;
     if (!(put(worker, settings.trust) && put(worker, in_memory) &&
           (in_memory ? put_bytes(worker, model->model_data, model->model_size)
                      : put_bytes(worker, model->file_path, strlen(model->file_path))) &&
           get(worker, &status)))
-        return lost_while_loading(&settings);
+        return lost_while_loading(worker, &settings);
     if (!status)
         return (*inputs = get_tensors(worker)) ? RUNTIME_STATUS_SUCCESS
-                                               : lost_while_loading(&settings);
+                                               : lost_while_loading(worker, &settings);
     char *message = get_bytes(worker);
-    refusal = message ? fail(status, "%s", message) : lost_while_loading(&settings);
+    refusal = message ? fail(status, "%s", message) : lost_while_loading(worker, &settings);
     free(message);
     return refusal;
 }
 
-RuntimeStatus load_models(const Worker *worker, const Settings *settings, int count,
+/* Only this copy of the worker gets a deadline, so requests have none. */
+RuntimeStatus load_models(Worker worker, const Settings *settings, int count,
                           const ModelConfig *configs, Models *models) {
-    if (!put(worker, count))
-        return lost_while_loading(settings);
+    if (!put(&worker, count))
+        return lost_while_loading(&worker, settings);
     if (!(models->inputs = allocate(count, sizeof *models->inputs)))
         return out_of_memory();
     models->count = count;
     for (int i = 0; i < count; i++) {
-        RuntimeStatus status = load_model(worker, *settings, &configs[i], &models->inputs[i]);
+        RuntimeStatus status = load_model(&worker, *settings, &configs[i], &models->inputs[i]);
         if (status)
             return status;
     }
     int64_t slots;
-    if (!get(worker, &slots) || !(models->json = get_bytes(worker)))
-        return lost_while_loading(settings);
+    if (!get(&worker, &slots) || !(models->json = get_bytes(&worker)))
+        return lost_while_loading(&worker, settings);
     models->slots = slots;
     return RUNTIME_STATUS_SUCCESS;
 }

@@ -5,18 +5,26 @@
 
 #include "core.h"
 
-enum { MOST_THREADS = 1024 };
+enum { MOST_THREADS = 1024, LOAD_SECONDS = 600, MOST_SECONDS = 1000000 };
 
 static bool set_python(Settings *settings, const char *value) {
     int length = snprintf(settings->python, sizeof settings->python, "%s", value);
     return length > 0 && (size_t)length < sizeof settings->python;
 }
 
-static bool set_threads(Settings *settings, const char *value) {
+static bool set_count(int *field, const char *value, long most) {
     char *end;
     long count = strtol(value, &end, 10);
-    settings->threads = (int)count;
-    return end != value && !*end && count >= 0 && count <= MOST_THREADS;
+    *field = (int)count;
+    return end != value && !*end && count >= 0 && count <= most;
+}
+
+static bool set_threads(Settings *settings, const char *value) {
+    return set_count(&settings->threads, value, MOST_THREADS);
+}
+
+static bool set_load_timeout(Settings *settings, const char *value) {
+    return set_count(&settings->load_seconds, value, MOST_SECONDS);
 }
 
 static bool set_trust(Settings *settings, const char *value) {
@@ -30,11 +38,12 @@ static const struct {
 } KEYS[] = {
     {"python", "the path of a Python that has axfuse", set_python},
     {"num_threads", "a count of threads, as text", set_threads},
+    {"load_timeout", "whole seconds, as text, or 0 for no limit", set_load_timeout},
     {"trust", "\"true\" or \"false\"", set_trust},
 };
 
 Settings default_settings(void) {
-    Settings settings = {0};
+    Settings settings = {.load_seconds = LOAD_SECONDS};
     const char *python = secure_getenv("AXFUSE_PYTHON");
     set_python(&settings, python && *python ? python : AXFUSE_PYTHON);
     return settings;

@@ -51,7 +51,7 @@ static RuntimeStatus load(int count, const ModelConfig *configs) {
     RuntimeStatus status = start_worker(&worker, &settings);
     if (status)
         return status;
-    if ((status = load_models(&worker, &settings, count, configs, &models)) ||
+    if ((status = load_models(worker, &settings, count, configs, &models)) ||
         (status = open_exchange(&worker, &models)))
         unload();
     return status;

@@ -1,6 +1,8 @@
 /* The runtime checks of version 2, under the ids of the OAAX conformance suite, and our own. */
+#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/wait.h>
 
 #include "checks.h"
 #include "oaax_v2.h"
@@ -121,6 +123,25 @@ static void life_cycle(const char *path) {
         CHECK("L-02,L-07", !init() && !cleanup());
     CHECK("L-10", resident_kb() - before < 5000);
     CHECK("L-09", !dlclose(library) && !dlopen(path, RTLD_NOW | RTLD_NOLOAD));
+}
+
+static void ignore(int number) { (void)number; }
+
+/* The worker never reads or answers, and the host's signals keep interrupting the wait. */
+static void stalling(void) {
+    const char *keys[] = {"python", "load_timeout"}, *values[] = {"./stalls", "1"};
+    static unsigned char large[1 << 24];
+    ModelConfig models[] = {{.file_path = "model.oaax"},
+                            {.model_data = large, .model_size = sizeof large}};
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore}, NULL);
+    ualarm(50000, 50000);
+    CHECK("init", !CALL(runtime_init)((Config){2, keys, values}));
+    for (int i = 0; i < 2; i++) {
+        double start = seconds();
+        CHECK("load-timeout", CALL(runtime_load_models)(1, &models[i]) == 15 &&
+                                  strstr(error(), "load_timeout") && seconds() - start > 1);
+    }
+    CHECK("no-worker-left", all_give(4) && wait(NULL) < 0 && errno == ECHILD && !cleanup());
 }
 
 static void loading(void) {
@@ -293,6 +314,7 @@ int main(int argc, char **argv) {
     start(path);
     if (!strcmp(group, "life_cycle")) life_cycle(path);
     if (!strcmp(group, "loading")) loading();
+    if (!strcmp(group, "stalling")) stalling();
     if (!strcmp(group, "serving")) serving();
     if (!strcmp(group, "rounds")) rounds();
     if (!strcmp(group, "failures")) failures();

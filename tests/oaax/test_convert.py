@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -21,6 +22,7 @@ from support.compiling import assert_near, outputs_of, samples_for
 from support.onnx_models import run_source
 
 ROOT = Path(__file__).parents[2]
+DOCKERFILE = (ROOT / "oaax/Dockerfile").read_text()
 LOG = "conversion-log.json"
 RESULTS = {"model.oaax", "oaax-manifest.json", LOG}
 
@@ -199,11 +201,28 @@ def test_tc_10_takes_exactly_two_arguments(tmp_path, count):
     assert run(*[write(tmp_path, MODEL), tmp_path / "out", "more"][:count]) == 2
 
 
-def test_tc_11_two_runs_of_the_entry_point_at_once_with_no_home(tmp_path):
+def image_instruction(name):
+    """The argument that holds in the Dockerfile's last stage."""
+    return re.findall(rf"^{name} (.*)", DOCKERFILE.rpartition("\nFROM ")[2], re.MULTILINE)[-1]
+
+
+def test_tc_50_and_52_the_image_has_a_standard_name_and_is_not_root():
+    names = re.findall(r" -t (\S+)", DOCKERFILE + (ROOT / "docs/oaax.md").read_text("utf-8"))
+    assert len(names) == 2
+    assert all(re.fullmatch(r"oaax-[a-z0-9]+-toolchain(-[\w.]+)?:[\w.-]+", x) for x in names)
+    assert int(image_instruction("USER")) > 0
+
+
+# Exiting cannot be caught, so even an attempt whose failure would be ignored shows.
+OFFLINE = "import os, sys; sys.addaudithook(lambda x, _: x.startswith('socket.') and os._exit(9))"
+
+
+def test_tc_03_11_and_51_the_image_s_entry_point_runs_twice_at_once_offline_with_no_home(tmp_path):
     scripts = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
-    module, function = scripts["axfuse-oaax-convert"].split(":")
+    (script,) = json.loads(image_instruction("ENTRYPOINT"))
+    module, function = scripts[script].split(":")
     source = write(tmp_path, {"net.onnx": MODEL} | ARRAYS)
-    command = [sys.executable, "-c", f"import {module}; {module}.{function}()", source]
+    command = [sys.executable, "-c", f"{OFFLINE}; import {module}; {module}.{function}()", source]
     homeless = os.environ | dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(source / "home"))
     runs = [subprocess.Popen([*command, tmp_path / "out"], env=homeless) for _ in range(2)]
     assert [process.wait(120) for process in runs] == [0, 0]

@@ -43,6 +43,7 @@ def ids(letter, *numbers):
 GROUPS = {
     "life_cycle": ids("S", *range(3, 10)) | ids("L", 1, 2, 3, 5, 6, 7, 9, 10, 12, 15, 16, 17),
     "loading": ids("L", 11, 13, 14) | ids("M", 1, 2, 3, 4),
+    "stalling": {"load-timeout", "no-worker-left"},
     "serving": ids("L", 4, 8) | ids("M", *range(5, 31), 32, 33, 34, 36),
     "rounds": ids("M", 31, 35),
     "failures": {"dynamic-output", "empty-output", "failed-request", "killed-worker"},
@@ -54,6 +55,8 @@ def folder(tmp_path_factory, demo_axm):
     folder, model = tmp_path_factory.mktemp("oaax"), op.load(demo_axm)
     shutil.copy(demo_axm, folder / "model.oaax")
     (folder / "corrupt.oaax").write_bytes(demo_axm.read_bytes()[:999])
+    (folder / "stalls").write_text("#!/bin/sh\nexec sleep 600\n")
+    (folder / "stalls").chmod(0o755)
     op.seq(model).save_axe(folder / "package.axe")
     for seed in range(2):
         x = np.random.default_rng(seed).random(model.signature.types[0].dims, np.float32)
@@ -168,6 +171,14 @@ def test_the_command_builds_example_hosts_that_run(tmp_path, demo_axm, ports, ca
         compile_c(library.with_name("host.c"), "-o", tmp_path / "host", *STRICT, "-ldl")
         printed = subprocess.check_output([tmp_path / "host", library, demo_axm, *given], text=True)
         assert printed.splitlines() == [f"request {i}: {' '.join(result)}" for i in range(3)]
+
+
+def test_building_again_keeps_an_edited_host(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "true")
+    host = build_libraries(tmp_path)[0].with_name("host.c")
+    host.write_text("mine")
+    build_libraries(tmp_path)
+    assert host.read_text() == "mine"
 
 
 def test_a_missing_compiler_is_named(tmp_path, monkeypatch):
