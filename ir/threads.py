@@ -30,6 +30,15 @@ def fork_safe_lock() -> "threading.RLock":
     return lock
 
 
+def process_lock() -> "Callable[[], threading.Lock]":
+    """Call it for this process's own lock, which no thread of a forked parent can have held.
+
+    It suits work that a child can simply do again, and any number of them nest in any order.
+    """
+    locks: dict[int, threading.Lock] = {}
+    return lambda: locks.setdefault(os.getpid(), threading.Lock())
+
+
 def after_fork(reset: Callable[[], None]) -> None:
     """Call `reset` in each forked child, which has none of its parent's other threads."""
     _at_fork(after_in_child=reset)

@@ -9,6 +9,7 @@ from typing import Any
 
 from axfuse.ir.device.boundary import Segment
 from axfuse.ir.graph import Node
+from axfuse.ir.threads import process_lock
 
 
 class Profile:
@@ -53,7 +54,7 @@ class _Clock(threading.local):
 
 
 open_profiles: list[Profile] = []
-_lock = threading.Lock()
+_lock = process_lock()
 _clock = _Clock()
 
 
@@ -74,7 +75,7 @@ def timed(node: Node, step: Callable[..., Any]) -> Callable[..., Any]:
         result = step(*arguments)
         seconds = time.perf_counter() - start - (_clock.accounted - accounted)
         _clock.accounted += seconds
-        with _lock:
+        with _lock():
             for opened in open_profiles:
                 opened._seconds[node] = opened._seconds.get(node, 0) + seconds
                 opened._calls[node] += 1

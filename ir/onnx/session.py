@@ -1,11 +1,12 @@
 """Opens onnxruntime sessions, all with the same settings."""
 
+import ctypes
 import os
-import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import numpy as np
 import onnx
@@ -13,7 +14,7 @@ from onnx import ModelProto, helper
 
 from axfuse.ir.onnx.files import load_onnx
 from axfuse.ir.onnx.protos import default_opset, make_model
-from axfuse.ir.threads import thread_count
+from axfuse.ir.threads import after_fork, process_lock, thread_count
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -26,6 +27,17 @@ _SAFE_IR_VERSION, _SAFE_OPSET = 10, 22
 _VERSIONS_TRIED = 30
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4
+
+_sessions: "WeakSet[InferenceSession]" = WeakSet()
+
+
+def _keep_forever() -> None:
+    """Freeing a session waits for its threads, which a forked child doesn't have."""
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))  # A list would be freed at exit.
+
+
+after_fork(_keep_forever)
 
 
 def open_session(
@@ -48,11 +60,11 @@ class LazySession:
 
     def __init__(self, make: Callable[[], ModelProto]) -> None:
         self._make = make
-        self._lock = threading.Lock()
+        self._lock = process_lock()
         self._opened: tuple[InferenceSession, list[str]] | None = None
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        with self._lock:
+        with self._lock():
             if self._opened is None:
                 model = self._make()
                 names = [value.name for value in model.graph.input]
@@ -84,7 +96,9 @@ def _open(model: ModelProto, optimize: bool, provider: str, threads: int) -> "In
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = _FATAL_ONLY  # Errors arrive as exceptions.
     providers = list(dict.fromkeys((provider, _CPU)))
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
+    _sessions.add(session)
+    return session
 
 
 def _readable(model: ModelProto) -> ModelProto:

@@ -1,13 +1,12 @@
 """The emulator as a back end, with boards that remember their settings."""
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
 from axfuse.ir.device.boundary import DeviceSegment, Segment
-from axfuse.ir.threads import after_fork
+from axfuse.ir.threads import process_lock
 from axfuse.ir.types import Array
 from axfuse.passes.target import TARGETS
 from axfuse.runtime import emulator
@@ -37,11 +36,7 @@ class Emulator(Backend):
         self._cores: dict[tuple[Device, int], EmulatedCore] = {}
         self._programs: WeakValueDictionary[tuple[int, Isa | None], _Program]
         self._programs = WeakValueDictionary()
-        self._reset_lock()
-        after_fork(self._reset_lock)
-
-    def _reset_lock(self) -> None:
-        self._loading = threading.Lock()
+        self._loading = process_lock()
 
     @property
     def board_models(self) -> frozenset[str]:
@@ -64,7 +59,7 @@ class Emulator(Backend):
         if not isinstance(segment, DeviceSegment):
             raise ValueError(f"the emulator cannot run a segment for {segment.backend!r}")
         key = id(segment), select_isa()
-        with self._loading:
+        with self._loading():
             program = self._programs.get(key) or _Program(segment, emulator.load(segment))
             self._programs[key] = program
         return _Instance(program, [self.core(device, core) for core in cores])

@@ -1,7 +1,6 @@
 """What every kind of model has in common."""
 
 import hashlib
-import threading
 from abc import ABC, abstractmethod
 from dataclasses import field
 from typing import Any, ClassVar, Self
@@ -10,9 +9,12 @@ from weakref import WeakValueDictionary
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Primitive
 from axfuse.ir.signature import Bind, Signature
+from axfuse.ir.threads import process_lock
 from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.pipeline.lowering import Lowering, Values
+
+_opening = process_lock()
 
 
 class ModelOperator(Pipeline):
@@ -33,7 +35,6 @@ class Engine(ABC):
     results: tuple[TensorType, ...]
 
     _open: ClassVar[WeakValueDictionary[tuple[Any, ...], Any]] = WeakValueDictionary()
-    _lock: ClassVar[threading.Lock] = threading.Lock()
 
     def __init__(self, content: bytes, *options: Any) -> None:
         self.content, self.options = content, options
@@ -41,7 +42,7 @@ class Engine(ABC):
     @classmethod
     def shared(cls, content: bytes, *options: Any) -> Self:
         key = cls, hashlib.sha256(content).digest(), options
-        with cls._lock:
+        with _opening():
             engine: Self = cls._open.get(key) or cls(content, *options)
             cls._open[key] = engine
         return engine

@@ -1,6 +1,5 @@
 """The steps of a declared tail. No built-in rule matches them."""
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Operator, Primitive
+from axfuse.ir.threads import process_lock
 from axfuse.ir.types import UNKNOWN, Array, TensorType
 from axfuse.runtime.postamble.naming import is_built_in
 
@@ -32,13 +32,13 @@ class KernelTail(Primitive):
     results: tuple[TensorType, ...] | None = field(repr=False)
 
     def __post_init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = process_lock()
 
     def __call__(self, *tensors: Array) -> Any:
         if is_built_in(type(self.kernel)):
             return self.kernel(*tensors)
         # A user's kernel may reuse its buffers: one call at a time, and the caller gets copies.
-        with self._lock:
+        with self._lock():
             results = [_detached(x) for x in as_list(self.kernel(*tensors))]
         if self.results is not None:
             check_results(self.kernel, results, self.results)
