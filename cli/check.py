@@ -22,7 +22,7 @@ def check_model(
     It needs no photos, and writes nothing.
     """
     source = Source(model)
-    shapes = _exported_size(source) | options.parse_shapes(input_shape or (), list(source.inputs))
+    shapes = _exported_size(source) | options.parse_shapes(input_shape or (), source.inputs)
     config = compiler.CompilerConfig(
         input_shapes=shapes, keep_on_host=keep_on_host or (), target=target
     )

@@ -1,7 +1,9 @@
 """`axfuse compile`."""
 
+import math
 import tempfile
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,10 +15,11 @@ import typer
 from axfuse import compiler
 from axfuse.cli import options, presets
 from axfuse.cli.describing import describe_model, partition_line, range_lines
+from axfuse.cli.presenting import as_data
 from axfuse.cli.presets import PIPELINE_KEY, PRESET_KEY, Preset
 from axfuse.cli.recipe import Recipe, read_recipe
 from axfuse.cli.source import Source
-from axfuse.cli.terminal import announce, say, say_json
+from axfuse.cli.terminal import announce, say, say_json, waiting
 from axfuse.compiler.api import QuantizedModel
 from axfuse.compiler.samples import list_folder
 from axfuse.ir.vision.image import read_image
@@ -24,6 +27,8 @@ from axfuse.runtime import op
 from axfuse.runtime.formats import axm
 from axfuse.runtime.formats.manifest import parse
 from axfuse.runtime.models import CompiledModel
+
+_REHEARSED_PHOTOS = 8
 
 
 def compile_model(
@@ -69,15 +74,17 @@ def compile_model(
     _check_writable(output, (".axm", ".axe"))
     if report:
         _check_writable(report, (".html", ".htm"))
+    if not images.is_dir():
+        raise ValueError(f"there is no folder {images}; --images takes a folder of typical photos")
     is_package = output.suffix.lower() == ".axe"
     source, samples = Source(model), list_folder(images)
-    shapes = options.parse_shapes(input_shape or (), list(source.inputs))
+    shapes = options.parse_shapes(input_shape or (), source.inputs)
     config = compiler.CompilerConfig(
         input_shapes=shapes, keep_on_host=keep_on_host or (), effort=effort, target=target
     )
     if samples[0].suffix.lower() != ".npy":
         recipe, notes = _plan(source, shapes, preset, pipeline, samples[0])
-        _rehearse(recipe, source, samples[0], is_package)
+        _rehearse(recipe, source, samples, is_package)
         config = replace(config, model_metadata=notes)
         prepared = f"the steps of {pipeline}" if pipeline else f"the {notes[PRESET_KEY]} preset"
     elif is_package or preset or pipeline:
@@ -96,17 +103,19 @@ def compile_model(
         recipe.around(compiled).save_axe(output, name=output.stem)
     else:
         axm.write(quantized.model, output)
+    summary = {"output": output, "report": report, "samples": len(samples), "prepared": prepared}
+    summary |= _findings(quantized)
+    if not as_json:
+        say(*_as_lines(summary))  # The model is ready, however long its report takes.
     if report:
         from axfuse.cli.report.page import write_report  # Most runs don't need it.
 
-        announce(f"Writing {report}")
-        write_report(report, model, quantized, recipe.around if recipe else None, samples)
-    summary = {"output": output, "report": report, "samples": len(samples), "prepared": prepared}
-    summary |= _findings(quantized)
+        with waiting(f"Measuring each layer's error for {report}"):
+            write_report(report, source, quantized, recipe, samples)
     if as_json:
         say_json(summary)
-    else:
-        say(*_as_lines(summary))
+    elif report:
+        say(f"wrote {report}")
 
 
 def _check_writable(path: Path, suffixes: tuple[str, str]) -> None:
@@ -141,9 +150,16 @@ def _plan(
     return Recipe(before, after), {PRESET_KEY: preset.value}
 
 
-def _rehearse(recipe: Recipe, source: Source, photo: Path, is_package: bool) -> None:
-    """Steps that don't suit the model, or cannot be saved, fail before the long work."""
-    recipe.around(source.operator)(read_image(photo))
+def _rehearse(recipe: Recipe, source: Source, photos: Sequence[Path], is_package: bool) -> None:
+    """Steps that don't suit the model, or cannot be saved, show before the long work."""
+    pipeline = recipe.around(source.operator)
+    tried = photos[:: math.ceil(len(photos) / _REHEARSED_PHOTOS)]
+    if all(as_data(pipeline(image), image) == [] for image in map(read_image, tried)):
+        warnings.warn(
+            f"the float model finds nothing in the {len(tried)} photo(s) tried; check that they "
+            "show its classes, and that --preset or --pipeline prepares them as in training",
+            stacklevel=1,
+        )
     if is_package:
         with tempfile.TemporaryDirectory() as scratch:
             op.seq(recipe.before, *recipe.after).save_axe(Path(scratch, "trial.axe"))
@@ -171,4 +187,4 @@ def _as_lines(summary: Mapping[str, Any]) -> list[str]:
             f"worst error: {worst['snr_db']:.1f} dB signal to noise, at most "
             f"{worst['largest']:.3g} from float, in {worst['where']}"
         )
-    return lines + [f"wrote {summary[key]}" for key in ("output", "report") if summary[key]]
+    return [*lines, f"wrote {summary['output']}"]

@@ -1,5 +1,6 @@
 """`axfuse devices`."""
 
+from axfuse.cli.terminal import one_line, say
 from axfuse.runtime.backends.base import Backend, Device
 from axfuse.runtime.backends.registry import backend_names, get_backend
 from axfuse.runtime.device_config import SETTINGS, board_model
@@ -10,17 +11,17 @@ def list_devices() -> None:
     for name in backend_names():
         try:
             backend = get_backend(name)
-            boards = [_board(backend, index, x) for index, x in enumerate(backend.devices())]
+            lines = [y for i, x in enumerate(backend.devices()) for y in _board(backend, i, x)]
         except Exception as error:  # One missing driver must not hide the other boards.
-            print(f"{name}: unavailable: {' '.join(str(error).split())}")
+            say(f"{name}: unavailable: {one_line(error)}")
         else:
-            print(f"{name}:" if boards else f"{name}: no boards", *boards, sep="\n")
+            say(f"{name}:" if lines else f"{name}: no boards", *lines)
 
 
-def _board(backend: Backend, index: int, device: Device) -> str:
+def _board(backend: Backend, index: int, device: Device) -> list[str]:
     kind = ", ".join(dict.fromkeys((board_model(device), device.form_factor)))
     lines = [f"  {index}: {device.name} ({kind}), {device.cores} cores"]
     for core in range(device.cores):
         values = (f"{x}={backend.read_setting(device, core, x)}" for x in ("clock", *SETTINGS))
         lines.append(f"    core {core}: {' '.join(values)}")
-    return "\n".join(lines)
+    return lines

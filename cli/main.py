@@ -61,7 +61,12 @@ def oaax_convert() -> None:
 
 def application(chosen: str) -> typer.Typer:
     """Every command is listed, and the chosen one can run."""
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     app.callback()(_shared_options)
     for name, (place, summary) in _COMMANDS.items():
         command = resolve_name(f"axfuse.cli.{place}") if name == chosen else lambda: None
@@ -72,7 +77,18 @@ def application(chosen: str) -> typer.Typer:
     return app
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version  # It would slow every other start.
+
+        print(f"axfuse {version('axfuse')}")
+        raise typer.Exit
+
+
 def _shared_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
     traceback: Annotated[
         bool, typer.Option(_TRACEBACK, help="Show the traceback of an error.")
     ] = False,
@@ -94,10 +110,12 @@ def _exit_status(error: Exception) -> int | str:
     if hasattr(error, "format_message"):  # The parser's classes move between Typer's releases.
         message = error.format_message()
         if not message.startswith("Usage:"):
-            message = f"axfuse: error: {one_line(message).rstrip('.')}; see --help"
+            message = f"axfuse: error: {one_line(message).rstrip('.')} (see --help)"
         print(message, file=sys.stderr)
         return 2
     notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
+    if isinstance(error, OSError) and error.filename:
+        return f"axfuse: error: {one_line(f'{error.filename}: {error.strerror}{notes}')}"
     if isinstance(error, ValueError | OSError | ImportError):
         return f"axfuse: error: {one_line(f'{error}{notes}')}"
     cause = one_line(f"{type(error).__name__}: {error}{notes}")

@@ -1,13 +1,14 @@
 """The arguments that several commands share."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from axfuse.cli.presets import Preset
+from axfuse.ir.types import TensorType
 
 SourceModel = Annotated[Path, typer.Argument(help="The float model: an .onnx or a .pt2.")]
 CompiledFile = Annotated[Path, typer.Argument(help="A compiled model (.axm) or a package (.axe).")]
@@ -29,18 +30,25 @@ Trust = Annotated[bool, typer.Option("--trust", help="Allow a file that can run 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")]
 
 
-def parse_shapes(given: Sequence[str], inputs: Sequence[str]) -> dict[str, tuple[int, ...]]:
+def parse_shapes(
+    given: Sequence[str], inputs: Mapping[str, TensorType]
+) -> dict[str, tuple[int, ...]]:
     """The values of `--input-shape`, by input name."""
     shapes = {}
     for text in given:
         name, _, sizes = text.rpartition("=")
-        if not re.fullmatch(r"[1-9][0-9]*([x,][1-9][0-9]*)*", sizes):
+        if not re.fullmatch(r"[1-9][0-9]*([xX,][1-9][0-9]*)*", sizes):
             raise ValueError(f"--input-shape takes sizes such as 1x3x640x640, not {sizes!r}")
-        name = name or (inputs[0] if len(inputs) == 1 else "")
+        name = name or (next(iter(inputs)) if len(inputs) == 1 else "")
         if name not in inputs:
             raise ValueError(
                 f"--input-shape {text} must name one of the model's inputs, as in NAME={sizes}; "
                 f"they are {', '.join(inputs)}"
             )
-        shapes[name] = tuple(map(int, re.split("[x,]", sizes)))
+        shapes[name] = tuple(map(int, re.split("[xX,]", sizes)))
+        if not inputs[name].with_shape(shapes[name]).agrees_with(inputs[name]):
+            raise ValueError(
+                f"--input-shape {text} contradicts the input {name!r}, which is {inputs[name]}; "
+                "give every size, and export the model again to change a fixed one"
+            )
     return shapes

@@ -12,6 +12,8 @@ from axfuse.ir.vision.drawing import draw_results
 from axfuse.ir.vision.results import DetectedObject, Result, as_plain
 from axfuse.runtime.formats.archive import write_file
 
+_FAR_OUTSIDE = 2
+
 
 def as_data(results: Any, image: Array) -> Any:
     """Plain data. Objects in a plain list gain a `box` in the image's pixels."""
@@ -60,5 +62,10 @@ def save_annotated(image: Array, results: Any, path: Path) -> None:
 
 
 def _box(found: DetectedObject, image: Array) -> list[float]:
+    if max(found.bbox) > _FAR_OUTSIDE:  # Clipping would hide it, and put every box in a corner.
+        raise ValueError(
+            "the pipeline's boxes are in the model's pixels, not in 0..1 of the photo; "
+            "put to_image_space before its ax_ step"
+        )
     height, width = image.shape[:2]
     return list(found.bbox.to_pixels(width, height))

@@ -31,6 +31,10 @@ class Preset(StrEnum):
     imagenet = "imagenet"
 
 
+CHOICES = (
+    "ultralytics, ultralytics-classify or yolov5 (RGB, 0..1), yolox (BGR, 0..255) or imagenet "
+    "(RGB, normalized)"
+)
 _ALGOS = {Preset.ultralytics: "yolov8", Preset.yolov5: "yolov5", Preset.yolox: "yolox_raw"}
 
 
@@ -79,8 +83,7 @@ def choose_preset(given: Preset | None, metadata: Mapping[str, str]) -> Preset:
         given = Preset.ultralytics if "imgsz" in metadata else None
     if not given:
         raise UnknownPreparationError(
-            "the model's metadata doesn't say how to prepare its images; pass --preset "
-            "ultralytics or yolov5 (RGB, 0..1), yolox (BGR, 0..255) or imagenet (RGB, normalized), "
+            f"the model's metadata doesn't say how to prepare its images; pass --preset {CHOICES}, "
             "or compile with --pipeline FILE.toml"
         )
     is_classifier = given is Preset.ultralytics and task == "classify"

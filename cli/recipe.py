@@ -21,6 +21,13 @@ class Recipe:
         return op.seq(*self.before.parts(), model, *self.after).copy()
 
 
+def with_load_step(file: Table) -> Table:
+    """Only its `steps`. If they don't say where the model runs, it runs last."""
+    steps = [step.entries for step in file.tables("steps")]
+    has_model = any(step.get(KIND) == LOAD for step in steps)
+    return Table({"steps": steps if has_model else [*steps, {KIND: LOAD}]}, file.place)
+
+
 def read_recipe(file: Table) -> Recipe:
     """From a package's `steps`, where a bare `load` stands for the model."""
     file.only(["steps"])

@@ -1,10 +1,11 @@
 """`axfuse run`."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import typer
@@ -25,6 +26,7 @@ from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.pipeline.base import Pipeline
 
 _STILL = SUFFIXES - {".gif"}  # A GIF may be animated.
+_Item = TypeVar("_Item")
 
 
 def run_model(
@@ -50,7 +52,7 @@ def run_model(
     Photos and videos go through the whole pipeline, fused. Arrays go straight into the model, one
     for each of its inputs, and give its raw outputs. A folder gives its photos, or else its arrays.
     """
-    paths = list(_expanded(sources))
+    paths = [path for source in sources for path in _files(source, save)]
     arrays = [path for path in paths if path.suffix.lower() == ".npy"]
     if arrays and (len(arrays) < len(paths) or preset or confidence is not None):
         raise ValueError(
@@ -65,7 +67,7 @@ def run_model(
     if arrays:
         run.arrays(arrays)
         return
-    for path in with_progress(paths, "Running") if len(paths) > 1 else paths:
+    for path in _watched(paths, "Running") if len(paths) > 1 else paths:
         if path.suffix.lower() in _STILL:
             run.photo(path)
         else:
@@ -88,7 +90,7 @@ class _Run:
     def video(self, path: Path, *, alone: bool) -> None:
         saving = self.folder.video(path) if self.folder else nullcontext()
         with saving as add, self.pipeline.stream(path) as stream:
-            frames = with_progress(stream, path.name) if alone else stream
+            frames = _watched(stream, path.name) if alone else stream
             for number, (image, results) in enumerate(frames):
                 place = {"video": str(path), "frame": number}
                 self._print(f"{path}, frame {number}", place, image, results)
@@ -103,7 +105,7 @@ class _Run:
                 f"the model takes {count} inputs, but there are {len(paths)} .npy files; "
                 "give one for each input, in the order that axfuse inspect shows"
             )
-        for start in with_progress(range(0, len(paths), count), "Running"):
+        for start in _watched(range(0, len(paths), count), "Running"):
             self._one_input(paths[start : start + count])
 
     def _one_input(self, paths: Sequence[Path]) -> None:
@@ -129,14 +131,22 @@ class _Run:
             say(f"{title}:{count}", *as_lines(results, image))
 
 
-def _expanded(sources: Sequence[Path]) -> Iterator[Path]:
-    for source in sources:
-        if not source.exists():
-            raise FileNotFoundError(f"there is no image at {source}, nor a video or an array")
-        found = find_images(source) or find_arrays(source) if source.is_dir() else [source]
-        if not found:
-            raise ValueError(f"{source} has no photos or arrays; for a video, name the file itself")
-        yield from found
+def _watched(items: Iterable[_Item], title: str) -> Iterable[_Item]:
+    """Results that are printed to a terminal are their own progress."""
+    return items if sys.stdout.isatty() else with_progress(items, title)
+
+
+def _files(source: Path, save: Path | None) -> list[Path]:
+    """A subfolder that is saved to holds an earlier run's results, which are not run again."""
+    if not source.exists():
+        raise FileNotFoundError(f"there is no image at {source}, nor a video or an array")
+    if not source.is_dir():
+        return [source]
+    results = save.resolve() if save and save.resolve() != source.resolve() else None
+    for find in (find_images, find_arrays):
+        if found := [path for path in find(source) if path.parent.resolve() != results]:
+            return found
+    raise ValueError(f"{source} has no photos or arrays; for a video, name the file itself")
 
 
 def _for_arrays(loaded: Pipeline) -> Pipeline:

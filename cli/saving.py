@@ -18,13 +18,16 @@ _USUAL_RATE = 25.0
 
 
 class ResultFolder:
-    """Its names overwrite neither an input nor another result of the run."""
+    """An earlier run's results are replaced, but nothing is in a folder that holds an input."""
 
     def __init__(self, folder: Path, inputs: Iterable[Path]) -> None:
         if folder.exists() and not folder.is_dir():
             raise ValueError(f"--save takes a folder, but {folder} is a file")
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._taken = folder, {path.resolve() for path in inputs}
+        places = {x.resolve() for path in inputs for x in (path.parent, path.resolve().parent)}
+        kept = folder.iterdir() if folder.resolve() in places else ()
+        # Some file systems take names that differ in case for one file.
+        self._folder, self._taken = folder, {path.name.casefold() for path in kept}
 
     def picture(self, source: Path, image: Array, results: Any) -> None:
         suffix = ".png" if source.suffix.lower() == ".png" else ".jpg"
@@ -53,9 +56,11 @@ class ResultFolder:
             writer.release()
 
     def _free_name(self, stem: str, suffix: str) -> Path:
-        numbered = (self._folder / f"{stem}{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
-        path = next(path for path in numbered if path.resolve() not in self._taken)
-        self._taken.add(path.resolve())
+        for number in count(1):
+            path = self._folder / f"{stem}{f'-{number}' * (number > 1)}{suffix}"
+            if path.name.casefold() not in self._taken and not path.is_symlink():
+                break
+        self._taken.add(path.name.casefold())
         return path
 
 

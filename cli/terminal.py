@@ -3,7 +3,8 @@
 import json
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -32,9 +33,23 @@ def announce(stage: str) -> None:
         print(f"{printable(stage)}...", file=sys.stderr, flush=True)
 
 
+@contextmanager
+def waiting(stage: str) -> Iterator[None]:
+    """A running clock, for long work that has no bar of its own."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as clock:
+        clock.add_task(printable(stage))
+        yield
+
+
 def with_progress(items: Iterable[T], title: str, total: int | None = None) -> Iterable[T]:
-    """A bar for loops that print as they go. On a terminal, their own lines are the progress."""
-    if sys.stdout.isatty() or not sys.stderr.isatty():
+    if not sys.stderr.isatty():
         yield from items
         return
     from rich.console import Console

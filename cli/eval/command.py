@@ -1,34 +1,33 @@
 """`axfuse eval`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import track
 
-from axfuse.cli.eval.tasks import task_of, with_model
+from axfuse.cli.eval.tasks import Detection, Ranking, task_of, with_model
 from axfuse.cli.options import AsJson, CompiledFile, PresetOption, Trust
 from axfuse.cli.presets import load_pipeline
-from axfuse.cli.terminal import say, say_json
-from axfuse.ir.types import Array
+from axfuse.cli.source import Source
+from axfuse.cli.terminal import say, say_json, with_progress
 from axfuse.ir.vision.image import find_images, read_image
-from axfuse.runtime import op
 from axfuse.runtime.pipeline.base import Pipeline
 
 
 def evaluate(
     file: CompiledFile,
     images: Annotated[
-        Path, typer.Option(help="A folder of photos; for a classifier, a subfolder for each class.")
+        Path,
+        typer.Option(metavar="DIR", help="Photos; for a classifier, a subfolder for each class."),
     ],
     labels: Annotated[
         Path | None,
         typer.Option(help="A COCO .json file, or a folder of YOLO .txt files if not in labels/."),
     ] = None,
     against: Annotated[
-        Path | None, typer.Option(help="The float ONNX model, to measure agreement with.")
+        Path | None,
+        typer.Option(metavar="MODEL", help="The float .onnx or .pt2, to measure agreement with."),
     ] = None,
     as_json: AsJson = False,
     preset: PresetOption = None,
@@ -40,7 +39,7 @@ def evaluate(
     if labels and not labels.exists():
         raise FileNotFoundError(f"there are no labels at {labels}")
     pipeline = load_pipeline(file, preset, trust)
-    task = task_of(pipeline)
+    task = task_of(pipeline, is_compared=against is not None)
     known = task.labels(labels, images, photos)
     if not known and not against:
         raise ValueError(
@@ -49,9 +48,9 @@ def evaluate(
         )
     pipelines = {"model": pipeline}
     if against:
-        pipelines["float"] = with_model(pipeline, op.onnx_model(against))
+        pipelines["float"] = with_model(pipeline, Source(against).operator)
     photos = sorted(known.truth) if known else photos
-    answers = {name: _answers(x, photos, task.answer, name) for name, x in pipelines.items()}
+    answers = {name: _answers(x, photos, task, name) for name, x in pipelines.items()}
 
     report: dict[str, Any] = {"task": task.name, "images": len(photos), "notes": task.notes}
     if known:
@@ -59,7 +58,7 @@ def evaluate(
         report |= {"labels": known.source, "notes": task.notes + known.notes}
         report["scores"] = {name: task.scores(truth, found) for name, found in answers.items()}
     if against:
-        report["agreement"] = task.agreement(answers["float"], answers["model"])
+        report |= task.agreement(answers["float"], answers["model"])
     if as_json:
         say_json(report)
     else:
@@ -67,19 +66,11 @@ def evaluate(
 
 
 def _answers(
-    pipeline: Pipeline, photos: Sequence[Path], answer: Callable[[Any], Array], title: str
-) -> list[Array]:
-    console = Console(stderr=True)
+    pipeline: Pipeline, photos: Sequence[Path], task: Detection | Ranking, title: str
+) -> list[Any]:
     with pipeline.optimized().stream(map(read_image, photos)) as stream:
-        pairs = track(
-            stream,
-            title,
-            total=len(photos),
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        )
-        return [answer(results) for _, results in pairs]
+        pairs = with_progress(stream, title, len(photos))
+        return [task.answer(results, image.extent) for image, results in pairs]
 
 
 def _as_lines(report: Mapping[str, Any], files: Mapping[str, Any]) -> list[str]:
@@ -87,6 +78,6 @@ def _as_lines(report: Mapping[str, Any], files: Mapping[str, Any]) -> list[str]:
     for name, scores in report.get("scores", {}).items():
         figures = "  ".join(f"{metric} {value:5.1f}" for metric, value in scores.items())
         lines.append(f"  {figures}  {files[name].name}")
-    if "agreement" in report:
-        lines.append(f"  agreement {report['agreement']:.1f} with {files['float'].name}")
+    for key in (key for key in report if key.endswith("agreement")):
+        lines.append(f"  {key.replace('_', ' ')} {report[key]:.1f} with {files['float'].name}")
     return lines + [f"note: {note}" for note in report["notes"]]

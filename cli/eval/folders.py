@@ -8,11 +8,11 @@ from axfuse.cli.eval.labels import Classes, Labels, noted
 
 def read_class_folders(images: Path, photos: Sequence[Path], classes: Classes) -> Labels | None:
     folders = {x: x.relative_to(images).parts[0] for x in photos if x.parent != images}
-    if not folders:
-        return None
     names = sorted(set(folders.values()))
     # Some models name their classes "0" and "180", or "1" to "9", and then names win.
-    by_number = all(map(str.isdecimal, names)) and not any(name in classes for name in names)
+    by_number = not any(name in classes for name in names)
+    if by_number and not (names and all(map(str.isdecimal, names))):
+        return None  # The photos are sorted in some other way, or not at all.
     numbers = {
         name: classes.numbered(int(name), images / name)
         if by_number

@@ -1,6 +1,6 @@
 """What the readers of every label format share: text, class names, and pairing with photos."""
 
-import codecs
+import json
 import re
 import unicodedata
 from collections import defaultdict
@@ -83,14 +83,8 @@ def noted(what: str, items: Collection[Any]) -> list[str]:
 def read_text(path: Path) -> str:
     """UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
     data = path.read_bytes()
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif 0 in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    else:
-        encoding = "utf-8"
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
     return text.replace("\ufeff", "")  # Joining files leaves marks in the middle.

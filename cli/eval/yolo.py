@@ -44,7 +44,7 @@ def read_yolo(
     bare = [photo.name for photo in photos if photo not in pairs]
     unused = [file.name for file in sorted(files.keys() - pairs.values())]
     notes = [
-        *([f"classes are matched by the names in {listing}"] if names else []),
+        f"classes are matched by {f'the names in {listing}' if names else 'number, from 0'}",
         *noted("photos with no label file, scored as holding no object", bare),
         *noted("label files with no photo, left out", unused),
         *orientation_notes(pairs),

@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 import onnx
+import tomli_w
 from onnx.external_data_helper import ExternalDataInfo
 
-from axfuse.cli.presets import PRESET_KEY, Preset, choose_preset, input_size, preprocessing
+from axfuse.cli import presets
+from axfuse.cli.presets import PIPELINE_KEY, PRESET_KEY, Preset
+from axfuse.cli.recipe import read_recipe, with_load_step
 from axfuse.compiler.config import CompilerConfig
 from axfuse.compiler.samples import Preprocess, read_file
 from axfuse.ir.errors import FormatError
@@ -19,9 +22,7 @@ from axfuse.ir.onnx.reader import inputs_of
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array
 from axfuse.ir.vision.image import SUFFIXES
-from axfuse.runtime import op
 from axfuse.runtime.formats import archive
-from axfuse.runtime.formats.axe.reader import read_steps
 from axfuse.runtime.formats.manifest import parse
 from axfuse.runtime.formats.table import Table, blaming
 
@@ -101,8 +102,9 @@ def _with_samples(bundle: Bundle, files: Sequence[Path], settings: Table) -> Bun
     if len(examples := [kind[0].name for kind in kinds if kind]) > 1:
         raise FormatError(f"the ZIP mixes samples such as {' and '.join(examples)}; keep one kind")
     if images:
-        bundle = _with_preparation(bundle, settings)
-        return replace(bundle, samples=images)
+        prepare, notes = _preparation(bundle, settings)
+        config = replace(bundle.config, model_metadata={**bundle.config.model_metadata, **notes})
+        return replace(bundle, config=config, samples=images, preprocess=prepare)
     for key in settings.entries.keys() & _PREPARATION:
         raise FormatError(
             f"{settings.place} has {key!r}, but the ZIP has no images; add some, or remove the key"
@@ -115,22 +117,23 @@ def _with_samples(bundle: Bundle, files: Sequence[Path], settings: Table) -> Bun
     return replace(bundle, samples=arrays)
 
 
-def _with_preparation(bundle: Bundle, settings: Table) -> Bundle:
+def _preparation(bundle: Bundle, settings: Table) -> tuple[Operator, dict[str, str]]:
+    """The steps before the model, and the metadata by which `axfuse run` repeats them."""
     if "steps" in settings.entries:
         if "preset" in settings.entries:
             raise FormatError(f"{settings.place} has both preset and steps; keep one")
-        return replace(bundle, preprocess=op.seq(*read_steps(settings)))
-    config = bundle.config
-    metadata = {x.key: x.value for x in bundle.model.metadata_props} | dict(config.model_metadata)
+        file = with_load_step(settings)
+        return read_recipe(file).before, {PIPELINE_KEY: tomli_w.dumps(file.entries)}
+    metadata = {x.key: x.value for x in bundle.model.metadata_props}
+    metadata |= bundle.config.model_metadata
     preset = _preset(settings, metadata)
-    config = replace(config, model_metadata={**config.model_metadata, PRESET_KEY: preset.value})
-    return replace(bundle, config=config, preprocess=_preset_steps(preset, bundle, metadata))
+    return _preset_steps(preset, bundle, metadata), {PRESET_KEY: preset.value}
 
 
 def _preset(settings: Table, metadata: dict[str, str]) -> Preset:
     given = settings.get("preset", str) if "preset" in settings.entries else None
     try:
-        return choose_preset(None if given is None else Preset(given), metadata)
+        return presets.choose_preset(None if given is None else Preset(given), metadata)
     except ValueError:
         cause = (
             "the model's metadata doesn't say how to prepare its images"
@@ -138,8 +141,8 @@ def _preset(settings: Table, metadata: dict[str, str]) -> Preset:
             else f"no preset is called {given!r}"
         )
         raise FormatError(
-            f'{cause}; in {settings.place}, write preset = "ultralytics" (RGB, 0..1), '
-            'preset = "yolox" (BGR, 0..255), or the [[steps]] themselves'
+            f'{cause}; in {settings.place}, write the [[steps]], or preset = "NAME" with '
+            f"{presets.CHOICES}"
         ) from None
 
 
@@ -150,7 +153,7 @@ def _preset_steps(preset: Preset, bundle: Bundle, metadata: dict[str, str]) -> O
         for name, declared in inputs_of(bundle.model)
     ]
     try:
-        return preprocessing(preset, *input_size(inputs, metadata))
+        return presets.preprocessing(preset, *presets.input_size(inputs, metadata))
     except ValueError:
         raise FormatError(
             f"a preset feeds one input of 1x3xHxW, but the model takes "

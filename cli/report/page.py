@@ -2,13 +2,14 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
 
 from axfuse.cli.metadata import class_names
+from axfuse.cli.recipe import Recipe
 from axfuse.cli.report import layout
 from axfuse.cli.report.boxes import Box, boxes_of, condensed
 from axfuse.cli.report.chart import chart_of
@@ -16,7 +17,6 @@ from axfuse.cli.report.photos import compare
 from axfuse.cli.source import Source
 from axfuse.compiler.api import QuantizedModel
 from axfuse.compiler.comparison import COLLAPSED_DB, EXACT_DB
-from axfuse.ir.operator import Operator
 from axfuse.runtime.formats.archive import write_file
 
 _MOST_BOXES = 320
@@ -24,25 +24,23 @@ _MOST_BOXES = 320
 
 def write_report(
     path: Path,
-    source_model_path: Path,
+    source: Source,
     quantized: QuantizedModel,
-    pipeline_for: Callable[[Operator], Operator | None] | None,
+    recipe: Recipe | None,
     photos: Sequence[Path],
 ) -> None:
-    """`pipeline_for` puts a model into the whole pipeline from a photo to its results."""
+    """Photos are shown if `recipe` turns them into results."""
     placement, report = quantized.placement, quantized.report
     if placement is None:
         raise ValueError("a report needs the result of compiler.quantize")
     pictures = []
-    if photos and pipeline_for and (int8 := pipeline_for(quantized)) is not None:
-        source = pipeline_for(Source(source_model_path).operator)
-        assert source is not None
-        names = class_names(quantized.model.metadata)
-        pictures = compare({"float": source, "int8": int8}, photos, names)
+    if recipe and recipe.after:
+        sides = {"float": recipe.around(source.operator), "int8": recipe.around(quantized)}
+        pictures = compare(sides, photos, class_names(quantized.model.metadata))
     boxes = boxes_of(placement)
     drawn = condensed(boxes, _MOST_BOXES)
     page = _template().render(
-        source=Path(source_model_path).name,
+        source=source.path.name,
         model=quantized.model,
         outputs=zip(quantized.model.output_names, quantized.model.graph.outputs, strict=True),
         placement=placement,
@@ -57,7 +55,7 @@ def write_report(
         pictures=pictures,
     )
     # A file's name need not be valid Unicode.
-    write_file(Path(path), page.encode(errors="replace"))
+    write_file(path, page.encode(errors="replace"))
 
 
 def _remedy(quantized: QuantizedModel) -> list[str]:

@@ -29,7 +29,7 @@ def compare(
 ) -> list[tuple[str, dict[str, Picture]]]:
     """For a few photos from all over the list, the name and each pipeline's picture."""
     count = min(len(photos), _MOST_PHOTOS)
-    chosen = [Path(photos[i * len(photos) // count]) for i in range(count)]
+    chosen = [photos[i * len(photos) // count] for i in range(count)]
     return [
         (path.name, {title: _picture(image, run(image), names) for title, run in pipelines.items()})
         for path, image in zip(chosen, map(read_image, chosen), strict=True)

@@ -8,7 +8,6 @@ from onnx import TensorProto, helper, numpy_helper
 from axfuse import compiler
 from axfuse.cli.demo.command import MODEL
 from axfuse.cli.demo.scenes import Shape, draw_scene
-from axfuse.cli.presets import Preset, preprocessing
 from support.commands import axfuse
 
 
@@ -39,11 +38,18 @@ def test_compile_and_run(photos, tmp_path, capsys):
     assert saved == ["a-2.png", "a.png", "b.jpg", "c.png"]
 
 
-def test_saving_never_overwrites_an_input(demo_axm, photos):
-    before = (photos / "a.png").read_bytes()
+def test_saving_among_the_inputs_overwrites_nothing(demo_axm, photos):
+    (photos / "a-2.png").write_text("another photo")
+    before = {path: path.read_bytes() for path in photos.glob("*.*")}
     assert axfuse("run", demo_axm, photos / "a.png", "--save", photos) == 0
-    assert (photos / "a.png").read_bytes() == before
-    assert (photos / "a-2.png").exists()
+    assert {path: path.read_bytes() for path in before} == before
+    assert (photos / "a-3.png").exists()
+
+
+def test_a_second_run_replaces_the_first_one_s_results_and_does_not_read_them(demo_axm, photos):
+    for _ in range(2):
+        assert axfuse("run", demo_axm, photos / "more", "--save", photos / "more/out") == 0
+    assert sorted(path.name for path in (photos / "more/out").iterdir()) == ["a.png", "c.png"]
 
 
 def test_bad_input_is_one_line(demo_axm, photos, tmp_path):
@@ -53,6 +59,7 @@ def test_bad_input_is_one_line(demo_axm, photos, tmp_path):
         "absent.onnx": ("compile", "absent.onnx", "--images", photos, "-o", output),
         "empty": ("compile", MODEL, "--images", empty, "-o", output),
         "op.onnx_model": ("run", MODEL, photos),
+        "error: absent.png: No such file": ("bench", demo_axm, "--image", "absent.png"),
         "no image at absent.jpg": ("run", demo_axm, "absent.jpg"),
     }
     for cause, arguments in cases.items():
@@ -67,13 +74,12 @@ def test_preprocessing_is_never_guessed(shared, photos, tmp_path):
 
 
 def test_a_preset_that_contradicts_the_calibration_is_refused(demo_axm, photos, tmp_path):
-    prepare = preprocessing(Preset.yolox, 160, 160)
-    model = compiler.build(MODEL, tmp_path / "m.axm", calibration=photos, preprocess=prepare)
+    model = compile_fixed_rows(tmp_path / "m.axm", [[0]], 255, task="detect", imgsz="[32, 32]")
     assert "ultralytics preset gives 0..1;" in axfuse("run", model, photos)
     assert "yolox preset gives 0..255" in axfuse("run", demo_axm, photos, "--preset", "yolox")
 
 
-def compile_fixed_rows(path, rows, **metadata):
+def compile_fixed_rows(path, rows, level=1, **metadata):
     rows = np.array([rows], np.float32)
     graph = helper.make_graph(
         [helper.make_node("Identity", ["rows"], ["y"])],
@@ -85,7 +91,7 @@ def compile_fixed_rows(path, rows, **metadata):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     helper.set_model_props(model, metadata)
     with pytest.warns(UserWarning, match="nothing in this model runs on the device"):
-        return compiler.build(model, path, calibration=[np.ones((3, 32, 32), np.float32)])
+        return compiler.build(model, path, calibration=[np.full((3, 32, 32), level, np.float32)])
 
 
 def test_rows_of_another_family_are_not_read_as_classes(photos, tmp_path):

@@ -232,9 +232,11 @@ def test_class_folders(tmp_path):
 
     assert read(SHAPES, "Triangle", "circle") == read(SHAPES, "02", "0") == [2, 0]
     assert read(Classes(2, {0: "1", 1: "2"}), "1", "2") == [0, 1]
-    for classes, name in ((SHAPES, "star"), (SHAPES, "3"), (Classes(3, {}), "circle")):
-        with pytest.raises(ValueError, match=f"no class (named ')?{name}"):
-            read(classes, name)
+    for names in (["circle", "star"], ["3"]):
+        with pytest.raises(ValueError, match=f"no class (named ')?{names[-1]}"):
+            read(SHAPES, *names)
+    for classes, name in ((SHAPES, "monday"), (Classes(3, {}), "circle"), (SHAPES, "")):
+        assert read_class_folders(tmp_path, [tmp_path / name / "a.png"], classes) is None
 
 
 def test_a_classifier(evaluate, tmp_path):

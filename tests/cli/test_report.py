@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from itertools import pairwise
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from axfuse import compiler
 from axfuse.cli.report.boxes import Box, boxes_of, condensed
 from axfuse.cli.report.layout import BOX_WIDTH, lay_out
 from axfuse.cli.report.page import write_report
+from axfuse.cli.source import Source
 from axfuse.ir.graph import Value
 from axfuse.runtime import op
 from support.networks import Network
@@ -54,8 +56,8 @@ class Page(HTMLParser):
         return " ".join(x.text for x in self.elements if x.section == section)
 
 
-def reported(folder, quantized, source="net.onnx", pipeline_for=None, photos=()):
-    write_report(folder / "report.html", folder / source, quantized, pipeline_for, photos)
+def reported(folder, quantized, source="net.onnx", recipe=None, photos=()):
+    write_report(folder / "report.html", Source(folder / source), quantized, recipe, photos)
     page = Page()
     page.feed((folder / "report.html").read_text("utf-8"))
     return page
@@ -119,11 +121,12 @@ def test_each_side_shows_its_own_model_s_results(tmp_path, quantized):
     photo = tmp_path / "a\"'&.png"
     cv2.imwrite(str(photo), np.full((900, 1440, 3), 128, np.uint8))
 
-    def pipeline_for(model):
+    def around(model):
         found = [op.DetectedObject(0, 0, 0.9, op.BBox(0.2, 0.2, 0.8, 0.8))]
         return lambda image: found if model is quantized else []
 
-    page = reported(tmp_path, quantized, "net.onnx", pipeline_for, [photo] * 9)
+    recipe = SimpleNamespace(around=around, after=[op.ax_detection()])
+    page = reported(tmp_path, quantized, "net.onnx", recipe, [photo] * 9)
     images = page.find("img", "photos")
     assert [x.attributes["alt"] for x in images] == [
         f"{side} results on {photo.name}" for side in ("float", "int8") * 4
@@ -132,9 +135,8 @@ def test_each_side_shows_its_own_model_s_results(tmp_path, quantized):
     empty, drawn = (cv2.imdecode(np.frombuffer(x, np.uint8), cv2.IMREAD_COLOR) for x in jpegs)
     assert empty.shape == (450, 720, 3)
     assert np.ptp(empty) < 3 and np.ptp(drawn) > 50
-    assert not reported(tmp_path, quantized, "net.onnx", lambda _: None, [photo]).find(
-        "img", "photos"
-    )
+    recipe.after = []
+    assert not reported(tmp_path, quantized, "net.onnx", recipe, [photo]).find("img", "photos")
 
 
 def test_a_model_with_nothing_on_the_device_has_a_page(tmp_path):

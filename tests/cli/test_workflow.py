@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import cv2
@@ -133,12 +134,52 @@ def test_segmentation_comes_from_the_metadata(printed):
     assert found.mask.mean() > 0.8
 
 
+def save_pose(spread):
+    anchor = [16, 16, 8, 8, 0.9, 16 - spread, 16, 1, 16, 16 + spread, 1]
+    save_fixed(np.reshape(anchor, (1, -1, 1)), task="pose", names="['cat']", kpt_shape="[2, 3]")
+
+
+def save_segmenter(columns):
+    prototype = np.broadcast_to(np.where(np.arange(8) < columns, 1, -1), (1, 1, 8, 8))
+    anchor = np.reshape([16, 16, 16, 16, 0.9, 5], (1, -1, 1))
+    save_fixed(anchor, prototype, task="segment", names="['cat']")
+
+
+@pytest.mark.parametrize(("part", "save"), [("keypoint", save_pose), ("mask", save_segmenter)])
+def test_eval_sees_other_keypoints_or_masks_in_the_same_boxes(part, save, printed):
+    save(8)
+    printed("compile", "m.onnx", "--images", "photos", "-o", "m.axe")
+    for size, expected in ((8, 100), (3, 0)):
+        save(size)
+        (report,) = printed("eval", "m.axe", "--images", "photos", "--against", "m.onnx")
+        assert [report["agreement"], report[f"{part}_agreement"]] == pytest.approx([100, expected])
+        assert "mAP is for boxes" in report["notes"][1]
+
+
 def test_yolov5_rows_and_the_confidence(printed):
     save_fixed([[[16, 16, 8, 8, 0.5, 0.1, 0.8]] * 10])
     printed("compile", "m.onnx", "--images", "photos", "-o", "m.axm", "--preset", "yolov5")
     (found,) = printed("run", "m.axm", "square.png")[0]["detections"]
     assert (found["class_id"], found["box"]) == (1, [24, 24, 40, 40])
     assert printed("run", "m.axm", "square.png", "--confidence", 0.5)[0]["detections"] == []
+
+
+@pytest.mark.parametrize("score", [0.1, 0.9])
+def test_finding_nothing_in_any_photo_warns_of_a_wrong_preset(score, capsys):
+    save_fixed([[[16, 16, 8, 8, 1, score]] * 10])
+    assert axfuse("compile", "m.onnx", "--images", "photos", "-o", "m.axm", "--preset=yolov5") == 0
+    assert ("finds nothing in the 2 photo" in capsys.readouterr().err) == (score < 0.25)
+
+
+def test_a_report_follows_the_summary_with_a_clock_on_a_terminal(capsys, monkeypatch):
+    save_colour_classifier(softmax=True, task="classify", imgsz="[32, 32]")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    assert axfuse("compile", "m.onnx", "--images", "photos", "-o", "m.axm", "--report=r.html") == 0
+    out, err = capsys.readouterr()
+    assert out.endswith("wrote m.axm\nwrote r.html\n")
+    assert "Measuring each layer's error for r.html" in err
+    assert Path("r.html").read_text("utf-8").count("<img ") == 6
 
 
 def test_arrays_calibrate_and_give_raw_outputs(printed):
@@ -182,6 +223,9 @@ def test_check_inspect_and_bench_agree(demo_axm, printed):
         ("cannot write", ["-o", "square.png/m.axe"]),
         ("must end in .html", ["--report", "r.txt"]),
         ("--input-shape", ["--input-shape", "big"]),
+        ("contradicts the input", ["--input-shape", "1x3x320x320"]),
+        ("contradicts the input", ["--input-shape", "160x160"]),
+        ("put to_image_space before", ["--pipeline", "in_pixels.toml"]),
         ("effort", ["--effort", "most"]),
         ("but the model gives (1, 7, 500)", ["--preset", "imagenet"]),
         ("steps[2]", ["--pipeline", "misspelt.toml"]),
@@ -192,6 +236,10 @@ def test_mistakes_show_before_the_long_work(cause, extra, monkeypatch):
     monkeypatch.delattr(compiler, "quantize")
     Path("misspelt.toml").write_text('steps = [{op="to_tensor"}, {op="load"}, {op="nmz"}]')
     Path("unsized.toml").write_text('steps = [{op="to_tensor"}, {op="load"}]')
+    Path("in_pixels.toml").write_text(
+        'steps = [{op="letterbox", width=160, height=160}, {op="to_tensor"}, {op="load"},'
+        '{op="decode_detections", algo="yolov8", num_classes=3}, {op="ax_detection"}]'
+    )
     assert cause in axfuse("compile", MODEL, "--images", "photos", "-o", "m.axe", *extra)
 
 
@@ -210,6 +258,11 @@ def test_the_list_of_commands_imports_none_of_them():
     done = subprocess.run(timed, capture_output=True, text=True, check=True)
     assert "inspect" in done.stdout
     assert "numpy" not in done.stderr
+
+
+def test_the_version_and_the_short_help(capsys):
+    assert axfuse("--version") == axfuse("run", "-h") == 0
+    assert capsys.readouterr().out.startswith(f"axfuse {version('axfuse')}\nUsage: axfuse run")
 
 
 def test_a_closed_pipe_is_quiet():

@@ -17,6 +17,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from axfuse.cli.main import main
+from axfuse.cli.presets import whole_pipeline
 from axfuse.runtime import op
 from support.compiling import assert_near, outputs_of, samples_for
 from support.onnx_models import run_source
@@ -172,6 +173,15 @@ def test_images_are_prepared_as_the_config_or_the_metadata_says(tmp_path, metada
     loaded, _, _ = converted(tmp_path, members | PHOTOS)
     ends = np.array([PIXELS.min(), PIXELS.max()]) * (top / 255)
     assert list(loaded.model.compilation["input_ranges"]["image"]) == pytest.approx(ends)
+
+
+@pytest.mark.parametrize("ending", ["", '[[steps]]\nop = "load"\n[[steps]]\nop = "softmax"\n'])
+def test_photos_later_go_through_the_config_s_steps_and_not_the_metadata_s(tmp_path, ending):
+    model = network(task="detect", imgsz="[16, 16]").SerializeToString()
+    loaded, _, _ = converted(tmp_path, {"net.onnx": model, "c.toml": STEPS + ending} | PHOTOS)
+    in_bgr = loaded(op.to_tensor()(PIXELS))
+    expected = op.softmax()(in_bgr) if ending else in_bgr
+    assert np.array_equal(whole_pipeline(loaded)(PIXELS), expected)
 
 
 def test_settings_apply_and_warnings_reach_the_log(tmp_path):
