@@ -56,8 +56,8 @@ def _cast(node: Source) -> Value:
 
 def _clip(node: Source) -> Value:
     x = node.floats()
-    for index, kind in ((1, Max), (2, Min)):
-        if node.has(index):
+    for index, kind, open_end in ((1, Max, -np.inf), (2, Min, np.inf)):
+        if node.has(index) and node.builder.constants.get(node.floats(index)) != open_end:
             x = node.combine(kind, x, node.floats(index))
     return x
 

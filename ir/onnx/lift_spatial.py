@@ -156,7 +156,11 @@ def _global_pool(
 
 
 def _reduce(kind: type[MaxPool | AveragePool], node: Source) -> Value:
-    axes = reduced_axes(node)
+    axes, shape = reduced_axes(node), node.floats().type.dims
+    # A last axis that is kept holds a normalization's statistics, which need float.
+    if len(shape) == 3 and axes == [2] and not node.attribute("keepdims", 1):
+        pooled = _signals_too(partial(_global_pool, kind), lambda _: None, node)
+        return node.add(Reshape(shape[:2]), pooled)
     require(len(axes) == 2)
     return drop_reduced(node, _global_pool(kind, node, _spatial_axes(axes)))
 
@@ -202,19 +206,32 @@ def _resized(node: Source, old: Array) -> tuple[Array, Array]:
     return np.floor(old * scales), scales
 
 
-def _signals_too(lift: Callable[[Source], Value], node: Source) -> Value:
-    """Lifts a one-dimensional layer as one on an image of a single row."""
+def _signals_too(
+    lift: Callable[[Source], Value], respell: Callable[[Source], None], node: Source
+) -> Value:
+    """Lifts a one-dimensional node as one on an image of a single row, once it is respelt so."""
     x = node.floats()
     if len(x.type.dims) != 3:
         return lift(node)
+    respell(node)
     batch, channels, length = x.type.dims
+    node.inputs = [node.add(Reshape((batch, channels, 1, length)), x), *node.inputs[1:]]
+    y = lift(node)
+    return node.add(Reshape((batch, y.type.dims[1], y.type.dims[3])), y)
+
+
+def _respell_window(node: Source) -> None:
     weights = [node.builder.constant(node.constant(1)[:, :, None])] if node.has(1) else []
-    node.inputs = [node.add(Reshape((batch, channels, 1, length)), x), *weights, *node.inputs[2:]]
+    node.inputs = [node.inputs[0], *weights, *node.inputs[2:]]
     for name, height in _ONE_ROW.items():
         if widths := node.attribute(name):
             node.attributes[name] = [size for width in widths for size in (height, width)]
-    y = lift(node)
-    return node.add(Reshape((batch, y.type.dims[1], y.type.dims[3])), y)
+
+
+def _respell_axes(node: Source) -> None:
+    """Only a node that lists no axes, and so means all three."""
+    require(not node.attribute("axes") and not (node.proto.op_type == "Pad" and node.has(3)))
+    node.attributes["axes"] = [0, 1, 3]
 
 
 _LAYERS: Mapping[str, Callable[[Source], Value]] = {
@@ -226,9 +243,9 @@ _LAYERS: Mapping[str, Callable[[Source], Value]] = {
     "MaxPool": _max_pool,
 }
 LIFTS: Mapping[str, Lift] = {
-    **{op_type: partial(_signals_too, lift) for op_type, lift in _LAYERS.items()},
-    "Pad": _pad,
+    **{name: partial(_signals_too, lift, _respell_window) for name, lift in _LAYERS.items()},
+    "Pad": partial(_signals_too, _pad, _respell_axes),
     "ReduceMax": partial(_reduce, MaxPool),
     "ReduceMean": partial(_reduce, AveragePool),
-    "Resize": _resize,
+    "Resize": partial(_signals_too, _resize, _respell_axes),
 }

@@ -71,7 +71,7 @@ def select(graph: Graph, target: Target, keep_on_host: set[Node]) -> dict[Node, 
 
 
 def macs(node: Node) -> int:
-    """The multiply-accumulates of a convolution or a matrix product of fixed shape."""
+    """The multiply-accumulates of a convolution, matrix product or recurrence of fixed shape."""
     operator = node.operator
     if not all(value.type.is_static for value in (*node.inputs, *node.outputs)):
         return 0
@@ -99,6 +99,8 @@ def _opaque_macs(opaque: Opaque, node: Node) -> int:
             return result.size * math.prod(shapes[1][1:])
         case "ConvTranspose" if len(shapes) > 1:
             return math.prod(shapes[0]) * math.prod(shapes[1][1:])
+        case "GRU" | "LSTM" | "RNN":
+            return math.prod(shapes[0][:2]) * sum(map(math.prod, shapes[1:3]))
     return 0
 
 
@@ -182,11 +184,12 @@ def _delicate(graph: Graph) -> Iterable[Node]:
 
 
 def _before_poles(graph: Graph) -> list[Node]:
-    """The last steps to an operand that must not be 0, such as a square and its epsilon."""
+    """The last steps to an operand that must not be 0, such as a variance and its epsilon."""
     operands = {x for node in graph.nodes for x in _poles(node)}
     found = []
     for node in reversed(graph.nodes):
-        follows = isinstance(node.operator, Pointwise | Movement) or opaque_op_type(node) == "Sqrt"
+        is_step = isinstance(node.operator, Pointwise | Movement | AveragePool)
+        follows = is_step or opaque_op_type(node) == "Sqrt"
         if follows and len(set(node.inputs)) == 1 and node.output in operands:
             found.append(node)
             operands.update(node.inputs)

@@ -2,7 +2,7 @@
 
 from axfuse.ir.graph import Graph
 from axfuse.passes.manager import Pass, run_passes
-from axfuse.passes.simplify import folding, forms
+from axfuse.passes.simplify import folding, forms, idioms
 from axfuse.passes.simplify.cleanup import merge_duplicates, remove_dead_code
 from axfuse.passes.simplify.views import sink_views
 
@@ -18,6 +18,8 @@ _SIMPLIFICATIONS: list[Pass] = [
     folding.scale_matmul,
     folding.fold_into_biased_matmul,
     folding.fold_pad_into_conv,
+    folding.fold_pad_into_max_pool,
+    folding.fold_reshape_into_global_pool,
 ]
 
 _LEGALIZATIONS: list[Pass] = [
@@ -32,7 +34,9 @@ _LEGALIZATIONS: list[Pass] = [
 
 def simplify(graph: Graph) -> Graph:
     """Remove the work that no target needs."""
-    return run_passes(graph, _SIMPLIFICATIONS)
+    return run_passes(
+        graph, [idioms.skip_expansions, idioms.skip_softplus_guards, *_SIMPLIFICATIONS]
+    )
 
 
 def legalize(graph: Graph) -> Graph:

@@ -1,4 +1,4 @@
-"""Folds constant arithmetic and padding into the layers beside them.
+"""Folds constant arithmetic, padding and reshapes into the layers beside them.
 
 Arithmetic before a convolution stays where it is: folding it would change the padded border.
 """
@@ -9,9 +9,11 @@ import numpy as np
 
 from axfuse.ir.graph import Node
 from axfuse.ir.tensor.lanes import MatMul
+from axfuse.ir.tensor.movement import Reshape
 from axfuse.ir.tensor.pointwise import Add, Binary, Div, Mul, Sub
-from axfuse.ir.tensor.spatial import Conv, ConvTranspose, Pad
+from axfuse.ir.tensor.spatial import AveragePool, Conv, ConvTranspose, MaxPool, Pad
 from axfuse.ir.types import Array
+from axfuse.ir.windows import Window
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion
 
@@ -52,8 +54,35 @@ def fold_into_biased_matmul(matmul: MatMul, add: Add, _: Binary, match: Match) -
 def fold_pad_into_conv(pad: Pad, conv: Conv) -> Answer:
     if pad.value != 0:
         return Decline("a convolution pads with zeros")
-    top, left, bottom, right = (a + b for a, b in zip(pad.pads, conv.window.pads, strict=True))
-    return replace(conv, window=replace(conv.window, pads=(top, left, bottom, right)))
+    return replace(conv, window=_padded(conv.window, pad))
+
+
+@fusion(Pad, MaxPool)
+def fold_pad_into_max_pool(pad: Pad, pool: MaxPool) -> Answer:
+    """Ports of TensorFlow's pools pad with the lowest float, which no int8 range could hold."""
+    if not pad.value <= float(np.finfo(np.float32).min):
+        return Decline("the padding could win")
+    window = _padded(pool.window, pad)
+    reach = (max(window.pads[axis::2]) >= window.kernel[axis] for axis in (0, 1))
+    if window.dilations != (1, 1) or any(reach):
+        return Decline("a window could hold nothing but padding")
+    return replace(pool, window=window)
+
+
+@fusion(Reshape, AveragePool | MaxPool)
+def fold_reshape_into_global_pool(_: Reshape, pool: AveragePool | MaxPool, match: Match) -> Answer:
+    """As in `x.flatten(2).mean(2)`."""
+    x, pooled = (node.inputs[0].type for node in match.nodes)
+    if not x.is_static or len(x.dims) != 4 or x.dims[:2] != pooled.dims[:2]:
+        return Decline("it does not keep a map's channels")
+    if pool.window != Window((pooled.dims[2], pooled.dims[3])):
+        return Decline("the pool is not global")
+    return replace(pool, window=Window((x.dims[2], x.dims[3])))
+
+
+def _padded(window: Window, pad: Pad) -> Window:
+    top, left, bottom, right = (a + b for a, b in zip(pad.pads, window.pads, strict=True))
+    return replace(window, pads=(top, left, bottom, right))
 
 
 def _affine(node: Node, axis: int) -> tuple[Array, Array] | None:

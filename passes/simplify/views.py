@@ -4,6 +4,7 @@ This is one walk rather than rules, because a view must pass through operators w
 readers, as in SiLU or a residual block, all at once.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TypeAlias
@@ -13,7 +14,7 @@ import numpy as np
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.operator import Operator
 from axfuse.ir.tensor.movement import Concat, Reshape, Slice, Transpose
-from axfuse.ir.tensor.pointwise import Binary, Unary
+from axfuse.ir.tensor.pointwise import Binary, Constant, Unary
 from axfuse.ir.tensor.spatial import Spatial
 from axfuse.ir.types import Array
 
@@ -64,11 +65,46 @@ class _View:
         ]
         return steps[::-1]
 
+    def trace(self, axis: int) -> list[int] | None:
+        """Where `axis` is before each step and after the last, unless a step splits or joins it."""
+        places, shapes = [axis], self.shapes()
+        for step, old, new in reversed(list(zip(self.steps, shapes, shapes[1:], strict=False))):
+            at = places[0]
+            place = step.order[at] if isinstance(step, Transpose) else _same_axis(old, new, at)
+            if place is None:
+                return None
+            places.insert(0, place)
+        return places
+
+    def fitted(self, shape: Shape) -> "_View | None":
+        """The view of another base that does the same to each axis, and gives `shape`."""
+        shapes = self.shapes()
+        unlike = [i for i, size in enumerate(shapes[-1]) if size != shape[i]]
+        if self.order:
+            shapes[0] = tuple(shape[i] for i in np.argsort(self.order))
+        elif unlike:
+            if len(unlike) > 1 or not (places := self.trace(unlike[0])):
+                return None
+            size = shape[unlike[0]]
+            shapes = [(*x[:i], size, *x[i + 1 :]) for x, i in zip(shapes, places, strict=True)]
+        steps = (
+            replace(step, shape=result) if isinstance(step, Reshape) else step
+            for step, result in zip(self.steps, shapes[1:], strict=True)
+        )
+        return _View(Value(self.base.type.with_shape(shapes[0])), tuple(steps))
+
     @property
     def order(self) -> Shape | None:
         """Where each axis comes from, if the view is one transpose."""
         only = self.steps[0] if len(self.steps) == 1 else None
         return only.order if isinstance(only, Transpose) else None
+
+
+def _same_axis(old: Shape, new: Shape, axis: int) -> int | None:
+    """The axis that a reshape from `old` to `new` turns into `axis`, whole."""
+    outer = math.prod(new[:axis])
+    found = [i for i, size in enumerate(old) if size == new[axis] and math.prod(old[:i]) == outer]
+    return min(found, key=lambda i: abs(i - axis), default=None)
 
 
 def _keeps_order(step: Step, shape: Shape) -> bool:
@@ -93,6 +129,7 @@ class _Sinker:
         self.views: dict[Value, _View] = {}
         self.images: set[Value] = set()
         """Values in the layers' own layout. Only their views sink, which fixes the direction."""
+        self.constants: set[Value] = set()
 
     def visit(self, node: Node) -> None:
         operator = node.operator
@@ -105,6 +142,8 @@ class _Sinker:
             self.nodes.append(node)
             if isinstance(operator, Spatial):
                 self.images.add(node.output)
+            elif isinstance(operator, Constant):
+                self.constants.add(node.output)
         elif not self._sink(node):
             self.nodes.append(node)
             if not self.images.isdisjoint(node.inputs) and len(node.output.type.dims) == 4:
@@ -113,17 +152,25 @@ class _Sinker:
     def _sink(self, node: Node) -> bool:
         """Run the node before its inputs' view instead of after it, if that can be done."""
         views = [self._view(value) for value in node.inputs]
-        lead = next((view for view in views if view.steps and view.base in self.images), None)
-        if lead is None or (operator := _before(lead, node, views)) is None:
+        leads = (view for view in views if view.steps and view.base in self.images)
+        lead = max(leads, key=lambda view: view.base.type.size, default=None)
+        # A view of a constant would be work at run time that a saved model must not have.
+        if lead is None or not self.constants.isdisjoint(node.inputs):
             return False
-        rank = len(node.output.type.dims)
-        inputs = []
+        shape, undone = node.output.type.dims, []
+        if len(shape) != len(lead.shapes()[-1]):
+            return False
         for value, view in zip(node.inputs, views, strict=True):
-            aligned = Reshape((1,) * (rank - len(value.type.dims)) + value.type.dims)
-            inputs.append(self._build(reduce(_View.then, [aligned, *lead.inverse()], view)))
-        result = self._add(operator, inputs, node.output.name)
+            aligned = (1,) * (len(shape) - len(value.type.dims)) + value.type.dims
+            if not (own := lead.fitted(aligned)):
+                return False
+            undone.append(reduce(_View.then, [Reshape(aligned), *own.inverse()], view))
+        after, operator = lead.fitted(shape), _before(lead, node, undone)
+        if not after or operator is None:
+            return False
+        result = self._add(operator, list(map(self._build, undone)), node.output.name)
         self.images.add(result)
-        self.aliases[node.output] = self._build(_View(result, lead.steps), node.output.name)
+        self.aliases[node.output] = self._build(_View(result, after.steps), node.output.name)
         return True
 
     def _view(self, value: Value) -> _View:
@@ -143,24 +190,20 @@ class _Sinker:
         return self.nodes[-1].output
 
 
-def _before(lead: _View, node: Node, views: list[_View]) -> Operator | None:
-    """The operator that does the node's work on the far side of the `lead` view."""
-    operator, shape = node.operator, node.output.type.dims
+def _before(lead: _View, node: Node, inputs: list[_View]) -> Operator | None:
+    """The operator that does the node's work on `inputs`, on the far side of the `lead` view."""
+    operator = node.operator
     if isinstance(operator, Concat | Slice):
-        return replace(operator, axis=lead.order[operator.axis]) if lead.order else None
-    if lead.order and len(shape) == len(lead.order) and len(views) > 1:
+        places = lead.trace(operator.axis)
+        return replace(operator, axis=places[0]) if places else None
+    if lead.order and len(inputs) > 1:
         return operator
-    if shape != lead.shapes()[-1]:
+    if node.output.type.dims != lead.shapes()[-1]:
         return None
     if isinstance(operator, Binary) and operator.constant is not None:
         constant = _per_channel(operator.constant, lead)
         return None if constant is None else replace(operator, constant=constant)
-    alike = all(view.shapes() == lead.shapes() and _orders(view) == _orders(lead) for view in views)
-    return operator if alike else None
-
-
-def _orders(view: _View) -> list[Shape]:
-    return [step.order if isinstance(step, Transpose) else () for step in view.steps]
+    return None if any(view.steps for view in inputs) else operator
 
 
 def _per_channel(constant: Array, view: _View) -> Array | None:

@@ -55,6 +55,11 @@ def shuffle(n, x):
     return n.conv(n.conv(y, 8, 8, 3, group=8), 8, 8, group=2)
 
 
+def coordinates(n, x):
+    y = n.Concat(n.Transpose(n.conv(x, 4, 4), perm=TO_NHWC), n.weights(1, 9, 9, 2), axis=3)
+    return n.conv(n.Transpose(y, perm=TO_NCHW), 6, 4)
+
+
 def pieces(n, x):
     parts = n.SplitToSequence(n.conv(x, 4, 4), [1, 3], axis=1)
     return n.conv(n.SequenceAt(parts, 1), 3, 4)
@@ -94,7 +99,9 @@ def test_rewriting_keeps_results(case, batch):
     assert_compiles(model_of(CASES[case], shape=(batch, *SHAPE[1:])))
 
 
-@pytest.mark.parametrize(("build", "segments"), [(pieces, 2), (contributed, 1), (shuffle, 2)])
+@pytest.mark.parametrize(
+    ("build", "segments"), [(pieces, 2), (contributed, 1), (shuffle, 2), (coordinates, 2)]
+)
 def test_layers_behind_host_work_reach_the_device(build, segments):
     model = model_of(build)
     assert_compiles(model, segments)

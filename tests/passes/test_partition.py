@@ -63,7 +63,14 @@ def boxes_and_scores(n, x):
     return n.Concat(n.conv(x, 4, 4), n.Sigmoid(n.conv(x, 4, 2)), axis=1)
 
 
+def normalized(n, x):
+    y = n.conv(x, 4, 4)
+    y = n.Sub(y, n.GlobalAveragePool(y))
+    return [n.Div(y, n.Sqrt(n.Add(n.GlobalAveragePool(n.Mul(y, y)), 1e-5)))]
+
+
 CASES = {
+    "a variance": (normalized, "{conv average_pool sub} [mul average_pool add opaque div]"),
     "one small conv": (lambda n, x: [n.conv(x, 4, 1)], "{conv}"),
     "one pool": (lambda n, x: [n.MaxPool(x, kernel_shape=[2, 2])], "{max_pool}"),
     "one activation": (lambda n, x: [n.Tanh(x)], "{tanh}"),
@@ -131,6 +138,15 @@ def test_where_the_cuts_fall(case):
     assert outline(split(net.model(*build(net, net.input(1, 4, 6, 6))))) == expected
 
 
+def test_a_recurrence_counts_as_work_on_the_host():
+    net = Net()
+    x = net.MatMul(net.input(1, 5, 8), net.weights(8, 8))
+    result = split(
+        net.model(net.LSTM(x, net.weights(1, 8, 8), net.weights(1, 8, 2), hidden_size=2))
+    )
+    assert result.device_mac_share == pytest.approx(64 / (64 + 64 + 16))
+
+
 def test_a_sequence_crosses_between_host_segments():
     net = Net()
     x = net.input(1, 4, 6, 6)
@@ -153,6 +169,12 @@ def test_keep_on_host(pattern):
         split(net.model(x), ["lest"])
 
 
+def joined_in(n, a, b, shape):
+    """Joins and slices the middle axis of another shape."""
+    both = n.Concat(n.Reshape(a, shape), n.Reshape(b, shape), axis=1)
+    return n.Reshape(n.Slice(both, [1], [1 + shape[1]], [1]), [1, 4, 4, 4])
+
+
 STEPS = [
     lambda n, a, b: n.conv(a, 4, 4, 3),
     lambda n, a, b: n.conv(a, 4, 4, group=2),
@@ -168,6 +190,10 @@ STEPS = [
     lambda n, a, b: n.MatMul(a, n.weights(4, 4) / 2),
     lambda n, a, b: n.Slice(n.Concat(a, b, axis=1), [1], [5], [1]),
     lambda n, a, b: n.Slice(n.Concat(a, b, axis=3), [2], [6], [3]),
+    lambda n, a, b: joined_in(n, a, b, [4, 4, 4]),
+    lambda n, a, b: joined_in(n, a, b, [1, 4, 16]),
+    lambda n, a, b: joined_in(n, a, b, [16, 1, 4]),
+    lambda n, a, b: joined_in(n, a, b, [8, 4, 2]),
     lambda n, a, b: n.Transpose(a, perm=[0, 2, 3, 1]),
     lambda n, a, b: n.Transpose(a, perm=[0, 3, 1, 2]),
     lambda n, a, b: n.Reshape(n.Max(n.Flatten(a), n.Flatten(b)), [1, 4, 4, 4]),

@@ -41,6 +41,39 @@ def tokens(n, x):
     return [y]
 
 
+def signals(n, x):
+    def layer(x, reads):
+        return n.Conv(x, n.weights(4, reads, 3), pads=[1, 1])
+
+    y = layer(n.Reshape(x, [2, 4, 30]), 4)
+    y = n.Mul(n.Sigmoid(n.GlobalAveragePool(y)), y)
+    wide = n.Resize(n.Slice(n.Pad(y, [0, 0, 2, 0, 0, 0]), [0], [15], [2]), "", [1.0, 1, 2])
+    return [n.ReduceMean(layer(n.Concat(y, wide, axis=1), 8), axes=[-1], keepdims=0)]
+
+
+def joined_features(n, x):
+    pooled = n.Flatten(n.GlobalAveragePool(x))
+    joined = n.Concat(n.MatMul(pooled, n.weights(4, 5)), pooled, axis=1)
+    return [n.MatMul(n.Slice(joined, [2], [8], [1]), n.weights(6, 3))]
+
+
+def padded_pool(value, kernel):
+    return lambda n, x: [n.MaxPool(n.Pad(x, PAD, value), kernel_shape=[kernel] * 2)]
+
+
+def guarded_softplus(gain, divisor, threshold):
+    def build(n, x):
+        scaled = n.Mul(x, gain) if gain else x
+        soft = n.Div(n.Softplus(scaled), divisor) if gain else n.Softplus(x)
+        return [n.Where(n.Greater(scaled, threshold), x, soft)]
+
+    return build
+
+
+def expanded(n, x):
+    return n.Expand(n.GlobalAveragePool(x), [2, 4, 5, 6])
+
+
 PAD = [0, 0, 1, 2, 0, 0, 0, 1]
 SIMPLIFIED = {
     "shared weight": (shared_weight, "conv conv"),
@@ -66,9 +99,31 @@ SIMPLIFIED = {
     "scaled matmul": (lambda n, x: [n.Div(n.MatMul(x, n.weights(6, 3)), 2.0)], "mat_mul"),
     "zero pad": (lambda n, x: [n.conv(n.Pad(x, PAD), 4, 4, 3)], "conv"),
     "other pad": (lambda n, x: [n.conv(n.Pad(x, PAD, 1.0), 4, 4, 3)], "pad conv"),
-    "pad before a pool": (
-        lambda n, x: [n.MaxPool(n.Pad(x, PAD), kernel_shape=[3, 3])],
-        "pad max_pool",
+    "pad before a pool": (padded_pool(0.0, 3), "pad max_pool"),
+    "pad that never wins": (padded_pool(-np.inf, 3), "max_pool"),
+    "pad with the lowest float": (padded_pool(np.finfo("f").min, 3), "max_pool"),
+    "pad that fills a window": (padded_pool(np.finfo("f").min, 2), "pad max_pool"),
+    "open clip": (lambda n, x: [n.Clip(x, 0.0, np.inf), n.Clip(x, -np.inf, 1.0)], "max min"),
+    "guarded softplus": (guarded_softplus(None, None, 20.0), "softplus"),
+    "scaled softplus": (guarded_softplus(9.0, 9.0, 20.0), "mul softplus div"),
+    "low guard": (guarded_softplus(None, None, 1.0), "constant softplus opaque opaque"),
+    "unlike guard": (guarded_softplus(9.0, 2.0, 20.0), "constant mul softplus div opaque opaque"),
+    "flattened mean": (
+        lambda n, x: [n.ReduceMean(n.Reshape(x, [2, 4, 30]), axes=[2], keepdims=0)],
+        "average_pool reshape",
+    ),
+    "mean of channel groups": (
+        lambda n, x: [n.GlobalAveragePool(n.Reshape(x, [2, 2, 10, 6]))],
+        "reshape average_pool",
+    ),
+    "expanded gate": (lambda n, x: [n.Sub(expanded(n, x), x)], "average_pool sub"),
+    "expansion that sets the shape": (
+        lambda n, x: [n.Mul(expanded(n, x), n.input(6))],
+        "constant average_pool opaque mul",
+    ),
+    "signals": (
+        signals,
+        "reshape conv average_pool sigmoid mul pad slice resize concat conv average_pool reshape",
     ),
     "mean before padding": (lambda n, x: [n.conv(n.Sub(x, 0.5), 4, 4, 3)], "sub conv"),
     "duplicates": (
@@ -87,6 +142,7 @@ SIMPLIFIED = {
 LEGALIZED = {
     "classifier": (classifier, "conv average_pool conv relu conv reshape"),
     "tokens": (tokens, "reshape transpose conv add sigmoid mul conv add transpose reshape"),
+    "joined features": (joined_features, "average_pool conv concat slice conv reshape"),
     "flattened map": (
         lambda n, x: [n.MatMul(n.Flatten(x), n.weights(120, 3))],
         "conv reshape",
