@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from axfuse.ir.operator import Operator
+from axfuse.ir.operator import Operator, kind_of
 from axfuse.ir.types import UNKNOWN, TensorType
 
 
@@ -34,7 +34,7 @@ class Node:
     @property
     def label(self) -> str:
         """How messages refer to this node."""
-        kind, name = self.operator.kind(), self.operator.name
+        kind, name = kind_of(type(self.operator)), self.operator.name
         return f"{kind} {name!r}" if name else kind
 
     def reading(self, substitutes: Mapping[Value, Value]) -> "Node":

@@ -2,29 +2,43 @@
 
 import copy
 import dataclasses
+import inspect
 import re
 from abc import ABCMeta, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Annotated, Any, ClassVar, Self, dataclass_transform
+from typing import Annotated, Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 
 import numpy as np
 
 from axfuse.ir.parameters import text
 from axfuse.ir.types import UNKNOWN, TensorType
 
+T = TypeVar("T")
+
 _registry: dict[str, type["Operator"]] = {}
 OPERATORS: Mapping[str, type["Operator"]] = MappingProxyType(_registry)
+
+_RESERVED = ("parameters", "snapshot")
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,))
 class _OperatorClass(ABCMeta):
     """Makes every operator a dataclass, and counts edits only once it is built."""
 
+    _writes_init = False
+
     def __init__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> None:
         super().__init__(name, bases, body)
-        dataclasses.dataclass(cls, eq=False, repr=False)  # type: ignore[arg-type]
+        fields = inspect.get_annotations(cls)
+        if bases and (taken := [key for key in _RESERVED if key in body or key in fields]):
+            raise TypeError(f"every operator has a method {taken[0]!r}; rename that of {name}")
+        if "kind" in fields and "kind" not in body:  # The method would pass for its default.
+            setattr(cls, "kind", dataclasses.field())  # noqa: B010
+        # A written __init__ is inherited, as in any class, until new fields need another.
+        cls._writes_init = "__init__" in body or (cls._writes_init and not fields)
+        dataclasses.dataclass(cls, init=not cls._writes_init, eq=False, repr=False)  # type: ignore[arg-type]
         for key, declared in body.items():
             # Kept for a class that is also decorated with @dataclass, and so processed twice.
             if isinstance(declared, dataclasses.Field) and not hasattr(cls, key):
@@ -43,7 +57,7 @@ class Operator(metaclass=_OperatorClass):
 
     A field annotated `Annotated[T, convert]` passes through `convert`, which returns the value
     to store or raises `ValueError`. `__post_init__` checks fields against each other. Both run
-    again whenever a field is set.
+    again whenever a field is set, except that a stateful operator's `__post_init__` runs once.
     """
 
     name: Annotated[str, text] = dataclasses.field(default="", kw_only=True)
@@ -64,12 +78,8 @@ class Operator(metaclass=_OperatorClass):
 
     @classmethod
     def kind(cls) -> str:
-        """The class name in snake_case."""
-        return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
-
-    @classmethod
-    def is_built_in(cls) -> bool:
-        return cls.__module__.startswith("axfuse.")
+        """A user's class may have a field of this name, so use `kind_of` where one can occur."""
+        return kind_of(cls)
 
     def parameters(self) -> dict[str, Any]:
         """Every field but `name`."""
@@ -83,7 +93,7 @@ class Operator(metaclass=_OperatorClass):
     def __setattr__(self, key: str, value: Any) -> None:
         field = self.__dataclass_fields__.get(key)
         if field is None:
-            if self.is_built_in() and not key.startswith("_"):
+            if is_built_in(type(self)) and not key.startswith("_"):
                 raise AttributeError(
                     f"{self.kind()} has no parameter {key!r}; "
                     f"it has {', '.join(self.parameters()) or 'none'}"
@@ -95,7 +105,7 @@ class Operator(metaclass=_OperatorClass):
             try:
                 value = convert(value)
             except ValueError as error:
-                raise ValueError(f"{self.kind()}: {key} {error}, not {value!r}") from None
+                raise ValueError(f"{kind_of(type(self))}: {key} {error}, not {value!r}") from None
         if "_revision" not in vars(self) or self.stateful:
             return object.__setattr__(self, key, value)
         # The edit is tried on a copy, so that a refused value changes nothing.
@@ -124,13 +134,49 @@ class Operator(metaclass=_OperatorClass):
             for field in sorted(dataclasses.fields(self), key=lambda field: field.name == "name")
             if field.repr and not _equal(value := getattr(self, field.name, None), field.default)
         ]
-        return f"{self.kind()}({', '.join(shown)})"
+        return f"{kind_of(type(self))}({', '.join(shown)})"
 
 
 class Primitive(Operator):
     """An operator that only axfuse puts in graphs. Its name stays free for users' operators."""
 
     registered = False
+
+
+def kind_of(cls: type) -> str:
+    """The class name in snake_case."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
+
+
+def is_built_in(definition: object) -> bool:
+    """Whether a class or function is axfuse's own."""
+    return str(getattr(definition, "__module__", "")).startswith("axfuse.")
+
+
+def independent(value: T, *, share_state: bool = True) -> T:
+    """A copy in which operators, lists, dicts, sets and arrays can all be edited in place.
+
+    An operator that stands in several places is copied once. Anything else is shared.
+    """
+    copies: dict[int, Operator] = {}
+
+    def copied(part: Any) -> Any:
+        if type(part) in (list, tuple):
+            return type(part)(map(copied, part))
+        if type(part) is dict:
+            return {key: copied(entry) for key, entry in part.items()}
+        if not isinstance(part, Operator):
+            return copy.copy(part) if type(part) in (set, np.ndarray) else part
+        if id(part) not in copies:
+            if part.stateful:
+                copies[id(part)] = part if share_state else copy.deepcopy(part)
+            else:
+                copies[id(part)] = duplicate = copy.copy(part)
+                for key in part.parameters().keys() & vars(part).keys():
+                    vars(duplicate)[key] = copied(vars(duplicate)[key])
+        return copies[id(part)]
+
+    return cast(T, copied(value))
 
 
 def revision(operator: Operator) -> int:
@@ -165,12 +211,12 @@ def _register(cls: type[Operator]) -> None:
 
     if not cls.registered:
         return
-    if cls.kind() == "load":
+    if (kind := kind_of(cls)) == "load":
         raise ValueError(f"{origin(cls)} needs the name 'load', which is op.load's; rename it")
-    holder = _registry.get(cls.kind(), cls)
+    holder = _registry.get(kind, cls)
     if origin(holder) != origin(cls):
         raise ValueError(
-            f"{origin(cls)} needs the operator name {cls.kind()!r}, "
+            f"{origin(cls)} needs the operator name {kind!r}, "
             f"which belongs to {origin(holder)}; rename the class"
         )
-    _registry[cls.kind()] = cls
+    _registry[kind] = cls

@@ -1,7 +1,7 @@
 """Operators that route values between others."""
 
 from collections import namedtuple
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import field
 from functools import cache
 from typing import Annotated, Any
@@ -51,7 +51,9 @@ class ItemGetter(Operator):
     def __call__(self, *values: Any) -> Any:
         return self.pick(as_result(values))
 
-    def pick(self, items: Sequence[Any]) -> Any:
+    def pick(self, items: Any) -> Any:
+        if not hasattr(items, "__len__"):
+            raise ValueError(f"itemgetter needs several items, not one {type(items).__name__}")
         if not -len(items) <= self.index < len(items):
             raise ValueError(f"itemgetter({self.index}) got only {len(items)} item(s)")
         return items[self.index]
@@ -70,6 +72,13 @@ class Function(Primitive):
 
     def __call__(self, *values: Any) -> Any:
         return self.fn(*values)
+
+
+class Together(Primitive):
+    """A branch's results as one plain tuple, like that of an operator of unknown type."""
+
+    def __call__(self, *values: Any) -> tuple[Any, ...]:
+        return values
 
 
 class NameResults(Primitive):

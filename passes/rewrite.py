@@ -77,7 +77,7 @@ class _Sweep:
         try:
             answer = self._refusal(match) or rule.answer(binding, match)
             if isinstance(answer, Decline):
-                self.declined.append(Event(rule.name, str(match), answer.reason))
+                self.declined.append(Event(rule.name, str(match), str(answer.reason)))
                 return False
             self._substitute(match, answer)
         except Exception as error:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from axfuse.ir.graph import Graph, Node
-from axfuse.ir.operator import Operator
+from axfuse.ir.operator import Operator, independent, is_built_in
 from axfuse.passes.pattern import Binding, Chain, Match, check_pattern
 
 
@@ -40,10 +40,13 @@ class Rule:
         return "match" in inspect.signature(self.function).parameters
 
     def answer(self, binding: Binding, match: Match) -> Answer:
-        # The function gets copies, so that editing them cannot harm the caller's graph.
+        # The function gets copies, so that editing them cannot harm the caller's graph. Ours edit
+        # nothing in place, and need no copy of a model's weights.
+        copied = Operator.snapshot if is_built_in(self.function) else independent
+
         def operators(bound: Node | tuple[Node, ...]) -> Any:
             if isinstance(bound, Node):
-                return bound.operator.snapshot()
+                return copied(bound.operator)
             return tuple(map(operators, bound))
 
         extras = {"match": match} if self._takes_match else {}

@@ -1,11 +1,12 @@
 """Patterns match subclasses too, and the built-in rules know only what their own classes mean."""
 
+from axfuse.ir.operator import is_built_in
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Decline
 
 
 def needs_built_ins(match: Match) -> Decline | None:
     for node in match.nodes:
-        if not node.operator.is_built_in():
+        if not is_built_in(type(node.operator)):
             return Decline(f"{node.label} is your own subclass, and may compute something else")
     return None

@@ -12,7 +12,8 @@ import numpy as np
 
 from axfuse.ir.graph import Graph
 from axfuse.ir.interpreter import as_result
-from axfuse.ir.operator import Operator, revision
+from axfuse.ir.operator import Operator, independent, revision
+from axfuse.ir.signature import Bind
 from axfuse.ir.threads import fork_safe_lock
 from axfuse.ir.vision.geometry import ImageOperator
 from axfuse.ir.vision.image import Image, as_image
@@ -94,7 +95,7 @@ class Pipeline(Composite):
         extra = (extra,) if callable(extra) else tuple(extra)
         if strays := [step for step in extra if isinstance(step, Operator) or not callable(step)]:
             raise TypeError(f"extra takes @fusion rules and Graph -> Graph functions, not {strays}")
-        fused = self._copy(share_state=True)
+        fused = independent(self)
         known = self._optimization.extra
         fused._optimization = Optimization(policy, (*known, *(x for x in extra if x not in known)))
         fused._current_plan()  # A broken rule or a contradiction shows now, not at the first frame.
@@ -130,7 +131,7 @@ class Pipeline(Composite):
 
     def copy(self) -> Self:
         """A pipeline with its own parameters and state, which shares the models' weights."""
-        return self._copy(share_state=False)
+        return independent(self, share_state=False)
 
     def info(self) -> dict[str, Any]:
         """Its name, description, task and schema version, and its first model's input."""
@@ -157,21 +158,6 @@ class Pipeline(Composite):
     def with_parts(self, parts: tuple[Operator, ...]) -> Self:
         return copy.copy(self)
 
-    def _copy(self, *, share_state: bool) -> Self:
-        copies: dict[int, Any] = {}
-        for operator in reversed(list(self.walk())):
-            if id(operator) in copies:
-                continue
-            if isinstance(operator, Pipeline):
-                parts = tuple(copies[id(part)] for part in operator.parts())
-                copies[id(operator)] = operator.with_parts(parts)
-            elif operator.stateful and not share_state:
-                copies[id(operator)] = copy.deepcopy(operator)
-            else:
-                copies[id(operator)] = _independent(operator)
-        duplicate: Self = copies[id(self)]
-        return duplicate
-
     def _current_plan(self) -> "_Plan":
         plan: _Plan | None = self._plan
         if plan is None or plan.is_stale:
@@ -183,23 +169,6 @@ class Pipeline(Composite):
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_plan"}
-
-
-def _independent(operator: Operator) -> Operator:
-    """A snapshot whose lists, dicts, sets and arrays can be edited in place too."""
-    duplicate = operator.snapshot()
-    if duplicate is not operator:
-        for key in operator.parameters().keys() & vars(operator).keys():
-            vars(duplicate)[key] = _copied(vars(operator)[key])
-    return duplicate
-
-
-def _copied(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_copied, value))
-    if type(value) is dict:
-        return {key: _copied(entry) for key, entry in value.items()}
-    return copy.copy(value) if type(value) in (set, np.ndarray) else value
 
 
 class _Plan:
@@ -214,8 +183,9 @@ class _Plan:
         optimization = pipeline._optimization
         self.lowering = lowering = Lowering(fusing=optimization.policy != "none")
         graph = lowering.subgraph(pipeline.lower_parts)
-        (frame,) = graph.inputs
-        self.takes_image = any(isinstance(x.operator, ImageOperator) for x in graph.readers[frame])
+        entrances = [node.operator for node in graph.readers[graph.inputs[0]]]
+        self.takes_image = any(isinstance(x, ImageOperator) for x in entrances)
+        self._takes_names = not self.takes_image and any(isinstance(x, Bind) for x in entrances)
         self.graph = lowering.run_passes(graph, optimization.passes, optimization.policy)
         if optimization.policy == "opencl":
             warn_if_unavailable()
@@ -231,8 +201,13 @@ class _Plan:
             return self._executor
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if kwargs and not self._takes_names:
+            if len(args) + len(kwargs) > 1:
+                raise TypeError(
+                    f"only a model takes inputs by name; pass {', '.join(kwargs)} by position"
+                )
+            args, kwargs = tuple(kwargs.values()), {}
         if self.takes_image:
-            args, kwargs = (*args, *kwargs.values()), {}
             if len(args) != 1:
                 raise TypeError(f"this pipeline takes one image, not {len(args)} arguments")
             if not isinstance(args[0], np.ndarray):  # Decoded once, however many steps read it.

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from axfuse.ir.operator import Operator
+from axfuse.ir.operator import Operator, is_built_in
 from axfuse.ir.signature import Signature
-from axfuse.runtime.formats.axe.schema import VERSION, is_built_in
+from axfuse.runtime.formats.axe.schema import VERSION
 
 
 def describe(operators: Iterable[Operator]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from axfuse.ir.fused.head import ImageToDevice
 from axfuse.ir.graph import Builder, Graph, Node, Value
-from axfuse.ir.operator import Operator, Primitive
+from axfuse.ir.operator import Operator, Primitive, kind_of
 from axfuse.ir.plumbing import Each, Identity, ItemGetter
 from axfuse.ir.vision.boxes import ToImageSpace
 from axfuse.ir.vision.cropping import CropRoi
@@ -55,7 +55,10 @@ class Lowering:
         try:
             node = self.builder.node(step, *inputs)
         except TypeError as error:
-            raise ValueError(f"{step.kind()} cannot take {len(inputs)} inputs: {error}") from error
+            raise ValueError(
+                f"{kind_of(type(step))} cannot take {len(inputs)} input(s), says its `infer`, "
+                f"which must map their types to those of its results: {error}"
+            ) from error
         self._origins.follow(node)
         return node.outputs + passing
 

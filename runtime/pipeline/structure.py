@@ -4,9 +4,9 @@ import copy
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
-from axfuse.ir.operator import Operator
+from axfuse.ir.operator import Operator, kind_of
 from axfuse.ir.parameters import text
-from axfuse.ir.plumbing import Each, NameResults, Pack, tuple_class
+from axfuse.ir.plumbing import Each, NameResults, Together, tuple_class
 from axfuse.ir.vision.cropping import CropRoi
 from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.pipeline.lowering import Lowering, Values
@@ -16,7 +16,7 @@ def _operators(steps: Iterable[Any]) -> tuple[Operator, ...]:
     steps = tuple(steps)
     for step in steps:
         if isinstance(step, type) and issubclass(step, Operator):
-            raise ValueError(f"must be operators: call {step.kind()}() to make one")
+            raise ValueError(f"must be operators: call {kind_of(step)}() to make one")
         if not isinstance(step, Operator):
             raise ValueError("must be operators: wrap a function in op.operator")
     return steps
@@ -32,6 +32,10 @@ class Group(Pipeline):
         duplicate = copy.copy(self)
         duplicate.steps = parts
         return duplicate
+
+
+STEPS = Group.__dataclass_fields__["steps"]
+"""The one field that holds operators as parts of a pipeline."""
 
 
 class Seq(Group):
@@ -70,7 +74,7 @@ class Par(Group):
         results: Values = ()
         for step in self.steps:
             branch = lowering.add(step, inputs)
-            results += branch if len(branch) == 1 else lowering.add(Pack(), branch)
+            results += branch if len(branch) == 1 else lowering.add(Together(), branch)
         return lowering.add(NameResults(self._names), results) if self._names else results
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from axfuse.ir.errors import FormatError
-from axfuse.ir.operator import OPERATORS, Operator
+from axfuse.ir.operator import OPERATORS, Operator, is_built_in
 from axfuse.runtime.device_config import DeviceConfig
 from axfuse.runtime.formats import archive, axm, limits
 from axfuse.runtime.formats.axe import schema, values
@@ -20,7 +20,7 @@ from axfuse.runtime.formats.table import Table
 from axfuse.runtime.models.base import ForeignModel
 from axfuse.runtime.models.compiled import CompiledModel
 from axfuse.runtime.models.pt2 import Pt2Model
-from axfuse.runtime.pipeline.structure import ForEach, Group, Seq
+from axfuse.runtime.pipeline.structure import STEPS, Seq
 from axfuse.runtime.postamble.declaration import Postamble
 
 _ABOUT = ("name", "description", "task")
@@ -92,22 +92,26 @@ class _Reader:
             del fields["content"]
         entry.only([schema.KIND, schema.MODULE, "name", *fields], lenient=self.lenient)
         given = {
-            field.name: values.decode(entry.raw(key), schema.sequence_type(field), entry.place)
+            field.name: self._parameter(entry, key, field)
             for key, field in fields.items()
-            if (key in entry.entries or _is_required(field))
-            and not (key == "steps" and issubclass(cls, Group))
+            if key in entry.entries or _is_required(field)
         }
-        if issubclass(cls, Group):
-            steps = map(self.step, entry.tables("steps"))
-            return cls(name, *steps, **given) if issubclass(cls, ForEach) else cls(*steps)  # type: ignore[arg-type]
         if issubclass(cls, ForeignModel):
-            member, content = self._member(entry)
-            if issubclass(cls, Pt2Model):
-                self._require_trust(f"{member} is a PyTorch program, and opening one can run code")
-            else:
-                parse_onnx(content, member)
-            given |= {"content": content, "file": self._path(member)}
-        return cls(**given)
+            given |= self._foreign(entry, cls)
+        return _build(cls, name, given)
+
+    def _parameter(self, entry: Table, key: str, field: dataclasses.Field[object]) -> Any:
+        if field is STEPS:
+            return tuple(map(self.step, entry.tables(key)))
+        return values.decode(entry.raw(key), schema.sequence_type(field), entry.place)
+
+    def _foreign(self, entry: Table, cls: type[ForeignModel]) -> dict[str, Any]:
+        member, content = self._member(entry)
+        if issubclass(cls, Pt2Model):
+            self._require_trust(f"{member} is a PyTorch program, and opening one can run code")
+        else:
+            parse_onnx(content, member)
+        return {"content": content, "file": self._path(member)}
 
     def _compiled(self, entry: Table) -> CompiledModel:
         entry.only([schema.KIND, "name", "file", *_LOAD_OPTIONS], lenient=self.lenient)
@@ -129,7 +133,7 @@ class _Reader:
     def _postamble(self, spec: Any) -> Postamble:
         postamble = Postamble.from_spec(spec)
         kernel = postamble.kernel_class(importing=False)
-        if kernel and not schema.is_built_in(kernel) and not is_plainly_a_kernel(kernel):
+        if kernel and not is_built_in(kernel) and not is_plainly_a_kernel(kernel):
             self._require_trust(f"it would build {kernel!r}, which has no postamble_slot")
         return postamble
 
@@ -151,7 +155,7 @@ def _find_class(entry: Table) -> type[Operator]:
     kind = entry.get(schema.KIND, str)
     module = entry.get(schema.MODULE, str) if schema.MODULE in entry.entries else ""
     cls = OPERATORS.get(kind)
-    if module and (cls is None or schema.is_built_in(cls)):
+    if module and (cls is None or is_built_in(cls)):
         raise FormatError(f"the operator {kind!r} is defined in {module!r}; import that first")
     if cls is None:
         close = difflib.get_close_matches(kind, [*OPERATORS, schema.LOAD], 1)
@@ -163,6 +167,16 @@ def _find_class(entry: Table) -> type[Operator]:
         )
         warnings.warn(message, stacklevel=2)
     return cls
+
+
+def _build(cls: type[Operator], name: str, given: dict[str, Any]) -> Operator:
+    """Each value goes where the class's own `__init__` takes it, which may be in `*steps`."""
+    signature = inspect.signature(cls.__init__)
+    if strays := given.keys() - signature.parameters.keys():
+        raise ValueError(f"{cls.__name__} does not take {', '.join(sorted(strays))}")
+    call = signature.bind_partial(None)
+    call.arguments.update(given, name=name)
+    return cls(*call.args[1:], **call.kwargs)
 
 
 def _is_required(field: dataclasses.Field[object]) -> bool:

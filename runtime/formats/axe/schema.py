@@ -22,7 +22,3 @@ def parameters(cls: type[Operator]) -> Mapping[str, dataclasses.Field[object]]:
 def sequence_type(field: dataclasses.Field[object]) -> type:
     """What a plain TOML array stands for in this field."""
     return list if "list" in str(field.type).lower() else tuple
-
-
-def is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith("axfuse.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from axfuse.ir.errors import FormatError
-from axfuse.ir.operator import OPERATORS, Operator
+from axfuse.ir.operator import OPERATORS, Operator, is_built_in, kind_of
 from axfuse.runtime.formats import archive, axm
 from axfuse.runtime.formats.axe import reader, schema, values
 from axfuse.runtime.formats.axe.layout import to_toml
@@ -18,7 +18,7 @@ from axfuse.runtime.models.base import ForeignModel, ModelOperator
 from axfuse.runtime.models.compiled import CompiledModel
 from axfuse.runtime.models.pt2 import Pt2Model
 from axfuse.runtime.pipeline.base import Pipeline
-from axfuse.runtime.pipeline.structure import Group, Seq
+from axfuse.runtime.pipeline.structure import STEPS, Seq
 
 
 def save(pipeline: Pipeline, path: str | os.PathLike[str], **about: str) -> Path:
@@ -81,7 +81,7 @@ class _Writer:
 
     def compare(self, saved: Operator, loaded: Operator) -> None:
         """A user's class may make something else of the parameters that it is given back."""
-        kind, before, after = saved.kind(), self._step(saved), self._step(loaded)
+        kind, before, after = kind_of(type(saved)), self._step(saved), self._step(loaded)
         for key in before | after:
             if repr(before.get(key)) != repr(after.get(key)):  # NaN equals NaN as text.
                 raise ValueError(
@@ -99,10 +99,10 @@ class _Writer:
         if isinstance(operator, CompiledModel):
             return {schema.KIND: schema.LOAD, **name, **self._compiled(operator)}
         cls = Seq if isinstance(operator, reader.Package) else type(operator)
-        step: dict[str, Any] = {schema.KIND: cls.kind(), **name, **self._origin(cls)}
+        step: dict[str, Any] = {schema.KIND: kind_of(cls), **name, **self._origin(cls)}
         for key, field in schema.parameters(cls).items():
             value = getattr(operator, field.name)
-            if isinstance(operator, Group) and key == "steps":
+            if field is STEPS:
                 step[key] = list(map(self._step, value))
             elif isinstance(operator, ForeignModel) and key in ("file", "content"):
                 step["file"] = self._foreign(operator)
@@ -110,17 +110,19 @@ class _Writer:
                 try:
                     step[key] = values.encode(value, schema.sequence_type(field))
                 except ValueError as error:
-                    raise ValueError(f"cannot save {cls.kind()}'s {field.name}: {error}") from None
+                    raise ValueError(
+                        f"cannot save {kind_of(cls)}'s {field.name}: {error}"
+                    ) from None
         return step
 
     def _origin(self, cls: type[Operator]) -> dict[str, str]:
         """Where the receiver finds a user's operator."""
-        if not cls.registered or cls.kind() not in OPERATORS:
+        if not cls.registered or kind_of(cls) not in OPERATORS:
             raise ValueError(
-                f"an anonymous operator ({cls.kind()}) cannot be saved; "
+                f"an anonymous operator ({kind_of(cls)}) cannot be saved; "
                 "write it as a subclass of op.Operator"
             )
-        if schema.is_built_in(cls):
+        if is_built_in(cls):
             return {}
         fields = {field.name for field in schema.parameters(cls).values()}
         if strays := set(inspect.signature(cls.__init__).parameters) - {*fields, "self", "name"}:
@@ -128,7 +130,7 @@ class _Writer:
                 f"{cls.__name__} takes {', '.join(sorted(strays))}, which a package cannot see; "
                 "declare its parameters as annotated fields"
             )
-        self._needs(cls.__module__, f"the operator {cls.kind()}")
+        self._needs(cls.__module__, f"the operator {kind_of(cls)}")
         return {schema.MODULE: cls.__module__}
 
     def _compiled(self, compiled: CompiledModel) -> dict[str, Any]:
@@ -140,7 +142,7 @@ class _Writer:
             step["core_allocation"] = compiled.core_allocation
         if postamble := compiled.using_postamble:
             step["using_postamble"] = postamble.as_spec()
-            if (kernel := postamble.kernel_class()) and not schema.is_built_in(kernel):
+            if (kernel := postamble.kernel_class()) and not is_built_in(kernel):
                 self._needs(kernel.__module__, f"the postamble kernel {kernel.__name__}")
                 if not reader.is_plainly_a_kernel(kernel):
                     self._needs_trust(f"{kernel.__name__}, which has no postamble_slot")
