@@ -72,6 +72,7 @@ def several(convert_one: Convert, *counts: int) -> Convert:
     """A tuple, with one of `counts` entries if any are given. A lone value is a tuple of one."""
 
     def convert(value: Any) -> tuple[Any, ...]:
+        value = np.asarray(value) if hasattr(value, "__array__") else value
         many = isinstance(value, Iterable) and not isinstance(value, str)
         entries = np.ravel(value) if isinstance(value, np.ndarray) else value if many else [value]
         converted = tuple(map(convert_one, islice(entries, _MOST_ENTRIES + 1)))

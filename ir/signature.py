@@ -38,7 +38,8 @@ class Signature:
         for other, name in enumerate(self.names):
             if _fitted(x, self.types[other]) is not None:
                 return f"It fits input {other} ({name!r}): are the two swapped?"
-        if x.dtype == np.uint8 and expected.dtype != np.uint8 and x.ndim == 3:
+        is_photo = x.dtype == np.uint8 and expected.dtype != np.uint8 and x.ndim == 3
+        if is_photo or (x.dtype.kind in "UO" and not x.ndim):  # The latter may be its path.
             return "Put image operators, such as letterbox and to_tensor, before the model."
         if _fitted(x, TensorType(None, expected.shape)) is not None:
             return f"Convert it with .astype('{expected.dtype}')."

@@ -26,7 +26,10 @@ class ColorConvert(ImageOperator):
     def read(self, source: Any) -> Image:
         image = as_image(source)
         if image.layout == "CHW":
-            raise ValueError("color_convert takes HWC images; put it before to_tensor")
+            raise ValueError(
+                f"color_convert takes HWC images, not a CHW one of shape {image.shape}; "
+                "put it before to_tensor, or transpose the image"
+            )
         if image.color:
             return image
         color = self.src or _ASSUMED.get(image.channels, "BGR")

@@ -1,5 +1,6 @@
 """Where the pixels that a model sees lie in the frame that the user gave."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -76,6 +77,8 @@ class Locate(Primitive):
     """
 
     steps: tuple[ImageOperator, ...] = field(repr=False)
+    model_size: Extent | None = field(default=None, repr=False)
+    """That of the model which takes their result, if it is known."""
 
     def __post_init__(self) -> None:
         # A video's frames all have one size.
@@ -95,7 +98,15 @@ class Locate(Primitive):
             self._latest = start, geometry
         # Steps that move nothing may follow others that ran earlier in a `frame_context`.
         if geometry == start and not earlier and (frame := current_frame.get()):
-            return frame.geometry or geometry
+            geometry = frame.geometry or geometry
+        if self.model_size not in (None, geometry.extent):
+            # No error, since padding at the right or bottom moves nothing.
+            warnings.warn(
+                "an operator of your own changes the image's size before the model, and "
+                "to_image_space cannot undo that, so coordinates are wrong unless it only pads "
+                "the right and bottom; use resize, letterbox or center_crop",
+                stacklevel=1,
+            )
         return geometry
 
 

@@ -76,6 +76,12 @@ class Image(np.ndarray[Any, np.dtype[Any]]):
     def copy(self, order: Any = "C") -> "Image":
         return labelled(super().copy(order), self.color, self.layout)
 
+    def __copy__(self) -> "Image":
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> "Image":
+        return self.copy("K")
+
 
 def labelled(array: Array, color: str, layout: str) -> Image:
     image = array.view(Image)

@@ -38,6 +38,10 @@ class Labelling:
         return {member.value: member for member in self.class_id_type}
 
     def label(self, number: float) -> Any:
+        if number % 1:
+            raise ValueError(
+                f"{number:g} is no class number; put a decoder such as decode_detections first"
+            )
         if self.class_id_type is int:
             return int(number)
         if number not in self._members:

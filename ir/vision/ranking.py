@@ -31,7 +31,7 @@ class TopK(Operator):
     k: Count
 
     def __call__(self, scores: Any) -> Any:
-        if isinstance(scores, list):
+        if isinstance(scores, list) and all(hasattr(result, "score") for result in scores):
             return sorted(scores, key=lambda result: -result.score)[: self.k]
         scores = as_scores(self, scores)
         candidates = np.arange(len(scores))

@@ -87,7 +87,9 @@ class Resize(Reframing):
             return resized(pixels, target, cv2.INTER_NEAREST)
         to_source = np.array([[extent[0] / target[0], 0, 0], [0, extent[1] / target[1], 0]])
         flags = _FILTERS[self.interpolation] | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(pixels, to_source, target, None, flags, cv2.BORDER_REPLICATE)
+        return cv2.warpAffine(
+            _resizable(pixels), to_source, target, None, flags, cv2.BORDER_REPLICATE
+        )
 
     def reframe(self, geometry: Geometry) -> Geometry:
         target = self.target(geometry.extent)
@@ -117,6 +119,8 @@ class Letterbox(Reframing):
         return (self.width - width) // 2, (self.height - height) // 2, width, height
 
     def fill(self, channels: int) -> tuple[int, ...]:
+        if channels > 4:
+            raise ValueError(f"letterbox takes up to 4 channels, not {channels}; use resize")
         colour = self.fill_color * 3 if len(self.fill_color) == 1 else self.fill_color
         return (*colour, *[255] * channels)[:channels]
 
@@ -163,6 +167,10 @@ class CenterCrop(Reframing):
 
 
 def resized(pixels: Array, extent: Extent, interpolation: int = cv2.INTER_LINEAR) -> Array:
+    return cv2.resize(_resizable(pixels), extent, interpolation=interpolation)
+
+
+def _resizable(pixels: Array) -> Array:
     if pixels.dtype.name not in ("uint8", "uint16", "int16", "float32", "float64"):
         raise ValueError(f"an image of {pixels.dtype} cannot be resized; make it uint8 or float32")
-    return cv2.resize(pixels, extent, interpolation=interpolation)
+    return pixels

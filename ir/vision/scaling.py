@@ -1,5 +1,6 @@
 """Operators that turn an image into a model's tensor: layout, dtype and per-channel arithmetic."""
 
+from abc import abstractmethod
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -80,53 +81,74 @@ class ToDtype(PerChannel):
         return (x.with_dtype(self.dtype),)
 
 
-class Normalize(PerChannel):
+class Affine(PerChannel):
+    """Float32 arithmetic with two vectors, each of one value or one for each channel."""
+
+    layout = "CHW"  # Subclasses declare it as their last field.
+
+    @property
+    @abstractmethod
+    def vectors(self) -> tuple[tuple[float, ...], tuple[float, ...]]: ...
+
+    @property
+    def _counts(self) -> set[int]:
+        return set(map(len, self.vectors)) - {1}
+
+    def read(self, source: Any) -> Image:
+        image = super().read(source)
+        # The shape of a very narrow tensor fits both layouts, so the declared one decides.
+        is_bare = image is not source and image.dtype.kind == "f" and image.ndim == 3
+        if is_bare and self.layout == "CHW" and self._counts == {len(image)}:
+            return labelled(image, "", "CHW")
+        return image
+
+    def operands(self, image: Image) -> list[Array]:
+        """The image and each vector, in float32 and shaped to broadcast."""
+        if self._counts and image.layout != self.layout:
+            raise ValueError(
+                f"{self.kind()} has layout={self.layout!r}, but its input is {image.layout}; "
+                f"pass layout={image.layout!r}"
+            )
+        if self._counts - {image.channels}:
+            raise ValueError(
+                f"{self.kind()} has values for {' and '.join(map(str, self._counts))} channels, "
+                f"but the image has {image.channels}"
+            )
+        shape = (-1, 1, 1) if image.layout == "CHW" else (-1,)
+        vectors = (np.array(vector, np.float32).reshape(shape) for vector in self.vectors)
+        return [np.asarray(image, np.float32), *vectors]
+
+    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
+        return (x.with_dtype(np.float32),)
+
+
+class Normalize(Affine):
     """`(x - mean) / std`, in float32."""
 
     mean: Addends
     std: Divisors
     layout: Layout = "CHW"
 
+    @property
+    def vectors(self) -> tuple[Addends, Divisors]:
+        return self.mean, self.std
+
     def apply(self, image: Image) -> Image:
-        x, mean, std = _operands(self, image, self.mean, self.std)
+        x, mean, std = self.operands(image)
         return labelled((x - mean) / std, image.color, image.layout)
 
-    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
-        return (x.with_dtype(np.float32),)
 
-
-class LinearScaling(PerChannel):
+class LinearScaling(Affine):
     """`x / scale + shift`, in float32."""
 
     scale: Divisors
     shift: Addends = (0.0,)
     layout: Layout = "CHW"
 
+    @property
+    def vectors(self) -> tuple[Divisors, Addends]:
+        return self.scale, self.shift
+
     def apply(self, image: Image) -> Image:
-        x, scale, shift = _operands(self, image, self.scale, self.shift)
+        x, scale, shift = self.operands(image)
         return labelled(x / scale + shift, image.color, image.layout)
-
-    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
-        return (x.with_dtype(np.float32),)
-
-
-def _operands(
-    step: Normalize | LinearScaling, image: Image, *vectors: tuple[float, ...]
-) -> list[Array]:
-    """The image and each per-channel vector, in float32 and shaped to broadcast."""
-    counts = {len(vector) for vector in vectors} - {1}
-    if counts and image.layout != step.layout:
-        raise ValueError(
-            f"{step.kind()} has layout={step.layout!r}, but its input is {image.layout}; "
-            f"pass layout={image.layout!r}"
-        )
-    if counts - {image.channels}:
-        raise ValueError(
-            f"{step.kind()} has values for {' and '.join(map(str, counts))} channels, "
-            f"but the image has {image.channels}"
-        )
-    shape = (-1, 1, 1) if image.layout == "CHW" else (-1,)
-    return [
-        np.asarray(image, np.float32),
-        *(np.array(v, np.float32).reshape(shape) for v in vectors),
-    ]

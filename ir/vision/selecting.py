@@ -14,6 +14,8 @@ from axfuse.ir.types import UNKNOWN, TensorType
 from axfuse.ir.vision.boxes import Masks, as_rows
 from axfuse.ir.vision.results import BBox, DetectedObject, class_number
 
+_NO_RESULTS = (Real, list, np.ndarray)
+
 
 class Selecting(Operator):
     """Takes a list of results, or rows. Masks follow their rows; other arguments pass through."""
@@ -23,7 +25,7 @@ class Selecting(Operator):
         """The positions of those to keep, in their new order."""
 
     def __call__(self, items: Any, *others: Any) -> Any:
-        if isinstance(items, list | tuple):
+        if isinstance(items, list | tuple) and not any(isinstance(x, _NO_RESULTS) for x in items):
             kept = self.choose(items)
             chosen: Any = [items[i] for i in kept]
         else:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from axfuse.ir.graph import Builder, Node, Value
-from axfuse.ir.plumbing import ItemGetter, NameResults, Pack, Unpack
+from axfuse.ir.plumbing import ItemGetter, NameResults, Pack, Together, Unpack
 from axfuse.ir.signature import Bind
 from axfuse.ir.vision.boxes import ToImageSpace
 from axfuse.ir.vision.cropping import CropRoi, WholeFrame
@@ -50,7 +50,8 @@ class Origin:
             )
         geometry: tuple[Value, ...] = ()
         for run in self._telling:
-            geometry = (builder.add(Locate(run.steps), run.source, *geometry),)
+            size = self.model_size if run is self._telling[-1] else None
+            geometry = (builder.add(Locate(run.steps, size), run.source, *geometry),)
         return geometry
 
     def whole_frame(self, builder: Builder) -> tuple[Value, ...]:
@@ -103,7 +104,7 @@ class Origins(dict[Value, Origin]):
         origin, inputs = self.of(node.inputs), tuple(self[value] for value in node.inputs)
         items = inputs[0].items if len(inputs) == 1 else inputs
         match step := node.operator:
-            case Pack() | NameResults():
+            case Pack() | Together() | NameResults():
                 return replace(origin, items=inputs)
             case Unpack():
                 return replace(origin, items=items)

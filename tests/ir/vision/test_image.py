@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -69,6 +70,31 @@ def test_a_carried_format_wins_and_travels_with_the_image():
     pixels = noise(4, 4)
     image = pickle.loads(pickle.dumps(Image.from_array(pixels, "RGB")))
     np.testing.assert_array_equal(to_rgb(op.center_crop(4)(image.copy())), pixels)
+    np.testing.assert_array_equal(to_rgb(copy.copy(copy.deepcopy(image))), pixels)
+
+
+@pytest.mark.parametrize("policy", ["none", "cpu"])
+@pytest.mark.parametrize(("layout", "axes"), [("CHW", (0, 1, 2)), ("HWC", (1, 2, 0))])
+def test_the_declared_layout_settles_a_shape_that_fits_both(layout, axes, policy):
+    planes = np.float32(noise(3, 3))
+    steps = op.seq(op.normalize((1, 2, 3), 1, layout), op.to_dtype()).optimized(policy)
+    expected = planes - np.float32([1, 2, 3])[:, None, None]
+    np.testing.assert_array_equal(steps(planes.transpose(axes)), expected.transpose(axes))
+
+
+@pytest.mark.parametrize(
+    ("step", "given", "message"),
+    [
+        (op.letterbox(8, 8), noise(9, 9, 5), "up to 4 channels"),
+        (op.resize(4, 4, half_pixel_centers=False), np.zeros((9, 9), int), "cannot be resized"),
+        (op.filter(class_ids=0), [1, 2], "filter takes rows"),
+        (op.ax_detection(), np.full((1, 7), 0.5), "0.5 is no class number"),
+        (op.itemgetter(0), 3, "several items, not one int"),
+    ],
+)
+def test_what_an_operator_cannot_take_is_named(step, given, message):
+    with pytest.raises(ValueError, match=message):
+        step(given)
 
 
 def test_a_derived_array_carries_no_format():

@@ -1,8 +1,12 @@
 """to_image_space undoes the branch that its rows came from."""
 
+import warnings
+
 import numpy as np
 import pytest
 
+from axfuse.ir.signature import Bind, Signature
+from axfuse.ir.types import tensor
 from axfuse.runtime import op
 
 FRAME = np.zeros((100, 200, 3), np.uint8)
@@ -50,3 +54,12 @@ def test_branches_that_meet_must_agree():
     assert box(op.par(letterboxed(), letterboxed()), last()) == LETTERBOXED
     with pytest.raises(ValueError, match="put it inside each branch"):
         box(op.par(letterboxed(), stretched()), last())
+
+
+@pytest.mark.parametrize("first", [op.color_convert("RGB", "BGR"), op.letterbox(128, 128)])
+def test_a_change_of_size_that_cannot_be_undone_warns(first):
+    model = op.seq(Bind(Signature(["x"], [tensor(np.float32, 1, 3, 64, 64)])), op.constant(ROWS))
+    with warnings.catch_warnings(action="error"):
+        box(first, op.operator(np.copy), op.resize(64, 64), op.to_tensor(), model)
+    with pytest.warns(UserWarning, match="to_image_space cannot undo"):
+        box(first, op.operator(lambda x: x[-64:, -64:]), op.to_tensor(), model)
