@@ -19,7 +19,7 @@ from axfuse.runtime.scheduler.scheduler import current
 FRAMES_PER_WORKER = 2
 """A frame in reserve for each keeps them busy."""
 
-_SAMPLED_VALUES = 1021
+_WHOLE_FRAMES, _SAMPLED_VALUES = 4, 1021
 
 
 def default_workers() -> int:
@@ -73,22 +73,25 @@ def run_batch(run: Callable[[Any], Any], frames: Iterable[Any], count: int) -> l
 def refusing_reuse(frames: Iterable[Any], in_use: int) -> Iterator[Any]:
     """The frames, with an error if one overwrites any of the `in_use` before it.
 
-    Copying each would be safe too, but a large frame takes as long as a small model.
+    Copying each would be safe too, but a large frame takes as long as a small model. A source that
+    reuses buffers does so from its start, so only the first frames are kept whole.
     """
-    recent: deque[tuple[Any, bytes]] = deque(maxlen=in_use)
-    for frame in frames:
-        if isinstance(frame, np.ndarray):
-            if any(np.may_share_memory(frame, x) and _sample(x) != was for x, was in recent):
+    recent: deque[tuple[Array, int, bytes]] = deque(maxlen=in_use)
+    for index, frame in enumerate(frames):
+        if isinstance(frame, np.ndarray) and in_use:
+            shared = (kept for kept in recent if np.may_share_memory(frame, kept[0]))
+            if any(_sample(x, step) != was for x, step, was in shared):
                 raise ValueError(
                     "the source wrote a frame over an earlier one that was still in use, "
                     "so results may belong to the wrong frame; yield frame.copy()"
                 )
-            recent.append((frame, _sample(frame)))
+            step = 1 if index < _WHOLE_FRAMES else frame.size // _SAMPLED_VALUES | 1
+            recent.append((frame, step, _sample(frame, step)))
         yield frame
 
 
-def _sample(frame: Array) -> bytes:
-    return frame.flat[:: frame.size // _SAMPLED_VALUES | 1].tobytes()
+def _sample(frame: Array, step: int) -> bytes:
+    return (frame if step == 1 else frame.flat[::step]).tobytes()
 
 
 def naming(result: Callable[[], Any], index: int, origin: str = "") -> Any:

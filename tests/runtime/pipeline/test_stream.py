@@ -359,6 +359,16 @@ def test_overwriting_a_frame_in_use_is_an_error(run_all, buffers):
         run_all(same, refilled(buffers))
 
 
+def test_a_single_changed_value_shows_that_a_buffer_is_reused(run_all):
+    def counting():
+        frame = np.zeros((48, 64, 3), np.uint8)
+        for frame[0, 0, 1] in range(20):
+            yield frame
+
+    with pytest.raises(ValueError, match=r"frame\.copy"):
+        run_all(same, counting())
+
+
 def test_a_buffer_may_come_again_unchanged_or_once_it_is_free(run_all):
     peak = op.seq(op.operator(np.max))
     assert run_all(peak, itertools.repeat(np.ones(3), 20)) == [1] * 20
