@@ -22,7 +22,8 @@ from axfuse.runtime import FormatError, op
 from support.files import AXE, AXM, DATA, forged, members_of, parts_of, zipped
 
 CASES = int(os.environ.get("AXFUSE_FUZZ", 0))
-fuzzing = settings(max_examples=CASES or 60, derandomize=not CASES)
+SEEDED = 60
+fuzzing = settings(max_examples=CASES or SEEDED, derandomize=not CASES)
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 QUICK_TO_RUN = 2**20
@@ -31,14 +32,15 @@ FLOATS = [0.0, -1.0, 0.5, 1e-60, 1e-42, 3e38, 1e300, np.inf, np.nan]
 WORDS = [
     *("", "../x", "a\0", "int8", "int32", "float32", "object", "host", "device", "load", "1.1"),
     *("step0.onnx", "step1.bin", *OPERATIONS, *(layer.kind() for layer in LAYERS)),
-    *(kind for kind, cls in sorted(OPERATORS.items()) if cls.__module__.startswith("axfuse.")),
+    *(kind for kind in sorted(OPERATORS) if kind in op.__all__),
 ]
 ONNX_WORDS = [
     *("", "input0", "output0", "constant0", "com.microsoft", "Add", "Cast", "Concat", "Conv"),
     *("ConstantOfShape", "Expand", "Gather", "If", "Loop", "MatMul", "MaxPool", "Pad", "Range"),
     *("Relu", "Resize", "Shape", "Slice", "Split", "Tile", "TopK", "Transpose", "axis", "perm"),
 ]
-SEEDS = st.integers(0, 2**64).map(np.random.default_rng)
+# Hypothesis mixes in the constants of imported modules, so the few are a range that it exhausts.
+SEEDS = st.integers(0, 2**64 if CASES else SEEDED - 1).map(np.random.default_rng)
 
 
 @pytest.fixture(scope="module")
@@ -152,10 +154,10 @@ def assert_runs_like_the_reference(loaded):
 
 @pytest.mark.parametrize("path", [AXM, AXE], ids=["axm", "axe"])
 @fuzzing
-@given(rng=SEEDS, method=st.sampled_from((0, 8)))
-def test_damage_is_refused_or_changes_nothing(load, path, rng, method):
+@given(rng=SEEDS)
+def test_damage_is_refused_or_changes_nothing(load, path, rng):
     x = next(iter(np.load(path.with_suffix(".npz")).values()))
-    if loaded := load(damage(rng, zipped(members_of(path).items(), method))):
+    if loaded := load(damage(rng, zipped(members_of(path).items(), pick(rng, (0, 8))))):
         np.testing.assert_equal(loaded(x), op.load(path)(x))
 
 
@@ -168,9 +170,9 @@ def test_a_forged_model_is_refused_or_runs(load, suffixes, rng):
 
 
 @fuzzing
-@given(rng=SEEDS, retyped=st.booleans())
-def test_a_forged_package_is_refused_or_runs(load, rng, retyped):
-    members = members_of(AXE)
+@given(rng=SEEDS)
+def test_a_forged_package_is_refused_or_runs(load, rng):
+    members, retyped = members_of(AXE), rng.random() < 0.5
     members["pipeline.toml"] = damage(rng, members["pipeline.toml"])
     if loaded := load(zipped(members.items()) if retyped else forge(rng, AXE, (".toml", ".axm"))):
         loaded.info()
