@@ -116,8 +116,8 @@ def _quantize(
 def _stamped(model: Model, config: CompilerConfig) -> Model:
     settings = {
         "target": config.target,
-        "aipu_cores_used": int(config.aipu_cores_used),
-        "resources_used": float(config.resources_used),
+        "aipu_cores_used": config.aipu_cores_used,
+        "resources_used": config.resources_used,
     }
     return replace(
         model,

@@ -1,15 +1,16 @@
 """The compiler's settings."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from axfuse.compiler.selection import EFFORTS
 from axfuse.ir.errors import CompileError
+from axfuse.ir.parameters import Convert, flag, fraction, nonzero, one_of, text, whole
 from axfuse.ir.types import Array
 from axfuse.passes.manager import Pass
 from axfuse.runtime.backends.registry import backend_names, get_backend, is_backend
@@ -20,7 +21,7 @@ _ALLOTMENT = ("aipu_cores_used", "resources_used")
 
 @dataclass(frozen=True, kw_only=True)
 class CompilerConfig:
-    """Every field is checked here. docs/compiling.md describes them."""
+    """Every field is checked and copied here. docs/compiling.md describes them."""
 
     model_name: str = ""
     target: str = "emulator"
@@ -35,38 +36,30 @@ class CompilerConfig:
     resources_used: float = 1.0
 
     def __post_init__(self) -> None:
-        for key, (is_valid, wanted) in self._rules().items():
-            if not is_valid(getattr(self, key)):
-                raise CompileError(f"{key} must be {wanted}, not {getattr(self, key)!r}")
-
-    def _rules(self) -> dict[str, tuple[Any, str]]:
-        known = is_backend(self.target)
-        cores = get_backend(self.target).target.cores if known else 0
-        return {
-            "model_name": (_is_file_name, "a name with no folder in it"),
-            "target": (is_backend, "" if known else " or ".join(map(repr, backend_names()))),
-            "input_shapes": (
-                lambda x: _is_mapping(x, lambda shape: _is_list(shape, _is_size)),
-                "a mapping from input names to shapes of positive sizes",
+        self._check("target", _backend)
+        checks: dict[str, Convert] = {
+            "model_name": _such_that(_is_file_name, "a name with no folder in it"),
+            "input_shapes": _mapping(
+                "names to shapes of positive sizes", _list("positive sizes", whole(1))
             ),
-            "sample_inputs": (
-                lambda x: _is_list(x, lambda s: isinstance(s, str | os.PathLike) or _is_array(s)),
-                "a list of .npy paths or arrays",
-            ),
-            "keep_on_host": (lambda x: _is_list(x, _is_text), "a list of node names or globs"),
-            "effort": (lambda x: _is_text(x) and x in EFFORTS, " or ".join(map(repr, EFFORTS))),
-            "passes": (lambda x: _is_list(x, callable), "a list of rules or Graph functions"),
-            "model_metadata": (lambda x: _is_mapping(x, _is_text), "a mapping from text to text"),
-            "output_axm_format": (lambda x: isinstance(x, bool), "True or False"),
-            "aipu_cores_used": (
-                lambda x: _is_size(x) and x <= cores,
-                f"a whole number from 1 to {cores}",
-            ),
-            "resources_used": (
-                lambda x: isinstance(x, Real) and 0 < float(x) <= 1,
-                "a share above 0 and up to 1",
-            ),
+            "sample_inputs": _list(".npy paths or arrays", _such_that(_is_sample)),
+            "keep_on_host": _list("node names or globs", text),
+            "effort": one_of(*EFFORTS),
+            "passes": _list("rules or Graph functions", _such_that(callable)),
+            "model_metadata": _mapping("text to text", text),
+            "output_axm_format": flag,
+            "aipu_cores_used": whole(1, get_backend(self.target).target.cores),
+            "resources_used": lambda share: nonzero(fraction(share)),
         }
+        for key, convert in checks.items():
+            self._check(key, convert)
+
+    def _check(self, key: str, convert: Convert) -> None:
+        value = getattr(self, key)
+        try:
+            object.__setattr__(self, key, convert(value))
+        except ValueError as error:
+            raise CompileError(f"{key} {error}, not {value!r}") from None
 
 
 def checked(config: CompilerConfig | None) -> CompilerConfig:
@@ -98,26 +91,44 @@ def _same(a: Any, b: Any) -> bool:
     return bool(np.array_equal(a, b))
 
 
-def _is_text(x: object) -> bool:
-    return isinstance(x, str)
+def _backend(name: Any) -> Any:
+    # Listing the names would search every installed package, so a known one skips that.
+    return name if is_backend(name) else one_of(*backend_names())(name)
 
 
-def _is_array(x: object) -> bool:
-    """NumPy's or PyTorch's."""
-    return hasattr(x, "__array__")
+def _such_that(is_valid: Callable[[Any], bool], wanted: str = "") -> Convert:
+    def convert(value: Any) -> Any:
+        if not is_valid(value):
+            raise ValueError(f"must be {wanted}")
+        return value
+
+    return convert
 
 
-def _is_size(x: object) -> bool:
-    return isinstance(x, Integral) and not isinstance(x, bool) and int(x) > 0
+def _is_sample(x: object) -> bool:
+    """A path, or an array of NumPy's or PyTorch's."""
+    return isinstance(x, str | os.PathLike) or hasattr(x, "__array__")
 
 
 def _is_file_name(x: object) -> bool:
     return isinstance(x, str) and not set(x) & set("/\\\0")
 
 
-def _is_list(x: object, is_item: Any) -> bool:
-    return isinstance(x, list | tuple) and all(map(is_item, x))
+def _list(entries: str, convert: Convert) -> Convert:
+    def convert_all(value: Any) -> tuple[Any, ...]:
+        with suppress(ValueError):
+            if isinstance(value, list | tuple):
+                return tuple(map(convert, value))
+        raise ValueError(f"must be a list of {entries}")
+
+    return convert_all
 
 
-def _is_mapping(x: object, is_value: Any) -> bool:
-    return isinstance(x, Mapping) and all(map(_is_text, x)) and all(map(is_value, x.values()))
+def _mapping(entries: str, convert: Convert) -> Convert:
+    def convert_all(value: Any) -> dict[str, Any]:
+        with suppress(ValueError):
+            if isinstance(value, Mapping):
+                return {text(key): convert(entry) for key, entry in value.items()}
+        raise ValueError(f"must be a mapping from {entries}")
+
+    return convert_all

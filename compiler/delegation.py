@@ -48,8 +48,8 @@ def delegate(
     entering = [x for region in placement.regions.values() for x in region.inputs]
     options = {
         "model_name": config.model_name or source.name or "model",
-        "aipu_cores_used": int(config.aipu_cores_used),
-        "resources_used": float(config.resources_used),
+        "aipu_cores_used": config.aipu_cores_used,
+        "resources_used": config.resources_used,
     }
     with tempfile.TemporaryDirectory() as folder:
         spool = _Spool(Probe(source.graph, entering), Path(folder))

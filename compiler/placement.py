@@ -1,6 +1,5 @@
 """From a source model to the plan of what runs where."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +10,7 @@ from axfuse.compiler.config import CompilerConfig
 from axfuse.compiler.importer import SourceModel, import_model, model_inputs
 from axfuse.compiler.prequantized import carries_scales, rounding_as_clips
 from axfuse.compiler.pytorch.frontend import Ending, convert, is_pytorch
-from axfuse.compiler.samples import Sample, read_file
+from axfuse.compiler.samples import Sample, read_example
 from axfuse.ir.graph import Graph, Node
 from axfuse.ir.model import Model
 from axfuse.ir.signature import Signature
@@ -82,7 +81,9 @@ def place(
 ) -> Placement:
     """`first` is called for the input sizes that neither the model nor `config` fixes."""
     if is_pytorch(source):
-        proto, ending = convert(source, config, first())
+        proto, ending = convert(
+            source, config.input_shapes, read_example(config.sample_inputs) or first()
+        )
         model = replace(import_model(proto), name=proto.graph.name)
     else:
         model, ending = import_model(source, _input_shapes(source, config, first)), None
@@ -102,17 +103,14 @@ def place(
 def _input_shapes(
     source: SourceModel, config: CompilerConfig, first: FirstSample
 ) -> dict[str, tuple[int, ...]]:
-    shapes = {name: tuple(map(int, shape)) for name, shape in config.input_shapes.items()}
+    shapes = {name: tuple(shape) for name, shape in config.input_shapes.items()}
     types = {
         name: declared.with_shape(shapes.get(name, declared.shape))
         for name, declared in model_inputs(source)
     }
-    example = None if all(x.is_static for x in types.values()) else first()
-    if config.sample_inputs:
-        arrays = (
-            read_file(x) if isinstance(x, str | os.PathLike) else x for x in config.sample_inputs
-        )
-        example = Sample("sample_inputs", tuple(arrays))
+    example = read_example(config.sample_inputs)
+    if example is None and not all(x.is_static for x in types.values()):
+        example = first()
     if example is None:
         return shapes
     fitted = example.bind(Signature(list(types), list(types.values())))

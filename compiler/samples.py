@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import length_hint
 from pathlib import Path
@@ -41,6 +41,11 @@ class Sample:
                     f"{self.label} holds NaN or Inf in input {name!r}; repair it or leave it out"
                 )
         return [np.array(x, order="C") for x in arrays]
+
+
+def read_example(sample_inputs: Sequence[str | os.PathLike[str] | Array]) -> Sample | None:
+    arrays = (read_file(x) if isinstance(x, str | os.PathLike) else x for x in sample_inputs)
+    return Sample("sample_inputs", tuple(arrays)) if sample_inputs else None
 
 
 def read_samples(

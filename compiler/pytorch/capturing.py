@@ -11,25 +11,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from axfuse.compiler.config import CompilerConfig
 from axfuse.compiler.importer import fixed_shape
-from axfuse.compiler.samples import Sample, read_file
+from axfuse.compiler.samples import Sample
 from axfuse.ir.errors import CompileError, FormatError
+from axfuse.ir.onnx.reader import with_shapes
 from axfuse.ir.signature import Signature
 from axfuse.ir.types import UNKNOWN, Array, TensorType
 from axfuse.runtime.models.pt2 import ON_THE_CPU, arguments, load_program, signature_of
 
 
-def capture(source: Any, config: CompilerConfig, first: Sample | None) -> Any:
-    if config.sample_inputs:
-        given = (read_file(x) if isinstance(x, str | PathLike) else x for x in config.sample_inputs)
-        first = Sample("sample_inputs", tuple(given))
+def capture(source: Any, shapes: Mapping[str, Sequence[int]], example: Sample | None) -> Any:
     if isinstance(source, torch.nn.Module):
-        program = _from_module(source, config.input_shapes, first)
+        program = _from_module(source, shapes, example)
     else:
         program = _read(Path(source)) if isinstance(source, str | PathLike) else source
     _check_for_inference(program)
-    return _with_fixed_shapes(program, config.input_shapes, first)
+    return _with_fixed_shapes(program, shapes, example)
 
 
 def export(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = {}) -> Any:
@@ -83,7 +80,7 @@ def _examples(
         arrays = dict(
             zip(given, sample.bind(Signature(given, [UNKNOWN] * len(given))), strict=True)
         )
-    _check_names(shapes, [*names, *(name for name in arrays if name not in names)])
+    with_shapes(dict.fromkeys((*names, *arrays), UNKNOWN), shapes)  # Refuses a misspelt name.
     for name, shape in shapes.items():
         arrays[name] = np.zeros(shape, arrays[name].dtype if name in arrays else np.float32)
     missing = [x.name for x in named if x.default is x.empty and x.name not in arrays]
@@ -150,38 +147,20 @@ def _with_fixed_shapes(
     program: Any, shapes: Mapping[str, Sequence[int]], sample: Sample | None
 ) -> Any:
     declared = signature_of(program)
-    _check_names(shapes, declared.names)
-    types = [
-        _chosen(name, x, shapes) for name, x in zip(declared.names, declared.types, strict=True)
-    ]
+    inputs = dict(zip(declared.names, declared.types, strict=True))
+    for name, x in inputs.items():
+        if x.dtype is None or x.dtype.kind == "c":
+            raise CompileError(
+                f"input {name!r} is not a real tensor of a dtype that NumPy has; export the model "
+                "with float32 inputs, two of them for a complex one"
+            )
+    types = list(with_shapes(inputs, shapes).values())
     if all(x.is_static for x in declared.types):
         return program
     if sample is not None and not all(x.is_static for x in types):
         types = list(map(TensorType.of, sample.bind(Signature(declared.names, types))))
     zeros = map(torch.from_numpy, map(_zeros, declared.names, types))
     return export(program.module(), *arguments(program, zeros))
-
-
-def _check_names(shapes: Mapping[str, Any], names: Sequence[str]) -> None:
-    for name in shapes:
-        if name not in names:
-            known = ", ".join(map(repr, names))
-            raise CompileError(f"input_shapes names {name!r}, but the model's inputs are {known}")
-
-
-def _chosen(name: str, declared: TensorType, shapes: Mapping[str, Sequence[int]]) -> TensorType:
-    if declared.dtype is None or declared.dtype.kind == "c":
-        raise CompileError(
-            f"input {name!r} is not a real tensor of a dtype that NumPy has; export the model "
-            "with float32 inputs, two of them for a complex one"
-        )
-    chosen = declared.with_shape(tuple(map(int, shapes[name]))) if name in shapes else declared
-    if not chosen.agrees_with(declared):
-        raise CompileError(
-            f"input {name!r} is {declared} and cannot take the shape {chosen.shape}; "
-            "keep the fixed sizes, or export the model at that size"
-        )
-    return chosen
 
 
 def _zeros(name: str, type: TensorType) -> Array:

@@ -4,7 +4,7 @@ import logging
 import sys
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -14,7 +14,6 @@ from typing import Any
 
 from onnx import ModelProto
 
-from axfuse.compiler.config import CompilerConfig
 from axfuse.compiler.samples import Sample
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Builder
@@ -58,7 +57,9 @@ def is_pytorch(source: Any) -> bool:
     return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
 
 
-def convert(source: Any, config: CompilerConfig, first: Sample | None) -> tuple[ModelProto, Ending]:
+def convert(
+    source: Any, shapes: Mapping[str, Sequence[int]], example: Sample | None
+) -> tuple[ModelProto, Ending]:
     """The ONNX part has fixed shapes, and its graph has the model's name."""
     for package in ("torch", "onnxscript"):
         if find_spec(package) is None:
@@ -67,7 +68,7 @@ def convert(source: Any, config: CompilerConfig, first: Sample | None) -> tuple[
         from axfuse.compiler.pytorch.capturing import capture
         from axfuse.compiler.pytorch.splitting import split
 
-        proto, ending = split(capture(source, config, first))
+        proto, ending = split(capture(source, shapes, example))
     proto.graph.name = Path(source).stem if isinstance(source, str | PathLike) else "model"
     return proto, ending
 

@@ -31,7 +31,7 @@ Vet: TypeAlias = Callable[[NodeProto, Sequence[TensorType], Sequence[Array | Non
 def from_onnx(proto: ModelProto, input_shapes: Mapping[str, Sequence[int]] = {}) -> Model:
     """`input_shapes` fixes dynamic sizes. What still depends on one stays opaque."""
     proto = with_plain_storage(proto)
-    inputs = _fix_shapes(dict(inputs_of(proto)), input_shapes)
+    inputs = with_shapes(dict(inputs_of(proto)), input_shapes)
     return Model(
         _Reader(upgrade(proto)).read(inputs),
         tuple(output.name for output in proto.graph.output),
@@ -53,9 +53,11 @@ def inputs_of(proto: ModelProto) -> list[tuple[str, TensorType]]:
     return [(x.name, protos.read_type(x.type)) for x in proto.graph.input if x.name not in weights]
 
 
-def _fix_shapes(
-    inputs: dict[str, TensorType], shapes: Mapping[str, Sequence[int]]
+def with_shapes(
+    declared: Mapping[str, TensorType], shapes: Mapping[str, Sequence[int]]
 ) -> dict[str, TensorType]:
+    """The inputs' types, with the shapes that the user has chosen."""
+    inputs = dict(declared)
     for name, shape in shapes.items():
         if name not in inputs:
             known = ", ".join(map(repr, inputs))
