@@ -22,7 +22,10 @@ def run(script, folder, *arguments):
 
 
 @pytest.mark.parametrize("script", SELF_CONTAINED, ids=lambda path: path.name)
-def test_an_example_runs_in_an_empty_folder(script, tmp_path):
+def test_an_example_runs_in_an_empty_folder(script, tmp_path, monkeypatch):
+    if "axfuse[testing]" not in script.read_text("utf-8"):  # A plain install must then be enough.
+        (tmp_path / "hypothesis.py").write_text("raise ImportError")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     assert run(script, tmp_path).stdout
 
 
