@@ -10,6 +10,7 @@ from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Primitive
 from axfuse.ir.ranges import RangeWatch
 from axfuse.ir.types import Array, TensorType
+from axfuse.ir.vision.geometry import resume
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Bind(Primitive):
 
     def __call__(self, *inputs: Any) -> Any:
         arrays = self.signature.bind(*inputs)
+        resume(inputs)
         if self.watch and self.watch.frames_left:
             self.watch.look(dict(zip(self.signature.names, arrays, strict=True)))
         return as_result(arrays)

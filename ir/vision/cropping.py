@@ -23,10 +23,11 @@ class WholeFrame(Primitive):
 
     def __call__(self, source: Any) -> Image:
         image, frame = self.steps[0].read(source), current_frame.get()
-        # Steps that move nothing may follow others that ran earlier in a `frame_context`.
-        moves = any(isinstance(step, Reframing) for step in self.steps)
-        if frame and not moves and frame.geometry and frame.geometry.frame != image.extent:
-            return frame.whole()
+        if frame:  # These steps may follow others that ran earlier in a `frame_context`.
+            moves = any(isinstance(step, Reframing) for step in self.steps)
+            place = frame.place_of(source) or (None if moves else frame.geometry)
+            if place and place.frame != image.extent:
+                return frame.whole()
         return recolored(image, self.steps)
 
 

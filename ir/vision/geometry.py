@@ -35,7 +35,7 @@ class ImageOperator(Operator):
     """Takes one image, in any of the forms that users have."""
 
     def __call__(self, source: Any) -> Any:
-        return self.apply(self.enter(source))
+        return placed(self.apply(self.enter(source)))
 
     def enter(self, source: Any) -> Image:
         """Read the input, and tell any `frame_context` of this step."""
@@ -91,13 +91,14 @@ class Locate(Primitive):
                 f"an operator before {self.steps[0].kind()} has changed the image's size, so "
                 "coordinates cannot be mapped back; use resize, letterbox or center_crop for that"
             )
-        start = earlier or Geometry(extent, extent)
+        frame = None if earlier else current_frame.get()
+        start = earlier or (frame and frame.place_of(source)) or Geometry(extent, extent)
         known, geometry = self._latest
         if known != start:
             geometry = reframed(start, self.steps)
             self._latest = start, geometry
         # Steps that move nothing may follow others that ran earlier in a `frame_context`.
-        if geometry == start and not earlier and (frame := current_frame.get()):
+        if frame and geometry == Geometry(extent, extent):
             geometry = frame.geometry or geometry
         if self.model_size not in (None, geometry.extent):
             # No error, since padding at the right or bottom moves nothing.
@@ -122,10 +123,21 @@ class Frame:
         self._steps: list[ImageOperator] = []
         self._in_crop = False
         self._whole: Image | None = None
+        self._token = object()
+
+    def mark(self, image: Image) -> None:
+        """Note where an operator's result lies, since others may be made before it is used."""
+        vars(image)["_place"] = self._token, self.geometry
+
+    def place_of(self, source: Any) -> Geometry | None:
+        token, geometry = getattr(source, "_place", (None, None))
+        return geometry if token is self._token else None
 
     def follow(self, step: ImageOperator, source: Any, extent: Extent) -> None:
         if source is self.source:
             self.geometry, self._steps, self._in_crop = Geometry(extent, extent), [], False
+        elif place := self.place_of(source):
+            self.geometry = place
         elif self.geometry is None or self.geometry.extent != extent:
             self.geometry = self.start if extent == self.start.extent else None
         self.geometry = self.geometry and step.reframe(self.geometry)
@@ -142,6 +154,7 @@ class Frame:
     def enter_crop(self, crop: Image) -> None:
         """The operators that follow work on this crop, and coordinates refer to it."""
         self.geometry, self._in_crop = Geometry(crop.extent, crop.extent), True
+        self.mark(crop)
 
 
 current_frame: ContextVar[Frame | None] = ContextVar("current_frame", default=None)
@@ -155,6 +168,19 @@ def frame_context(image: Any) -> Iterator[None]:
         yield
     finally:
         current_frame.reset(token)
+
+
+def placed(result: Any) -> Any:
+    """An image operator's result, which remembers its geometry inside a `frame_context`."""
+    if (frame := current_frame.get()) and isinstance(result, Image):
+        frame.mark(result)
+    return result
+
+
+def resume(inputs: Sequence[Any]) -> None:
+    """The coordinates that follow are those of the first of a model's images."""
+    if frame := current_frame.get():
+        frame.geometry = next(filter(None, map(frame.place_of, inputs)), frame.geometry)
 
 
 def current_geometry() -> Geometry | None:

@@ -5,11 +5,13 @@ from typing import Any
 
 import cv2
 
+from axfuse.ir.fused.head import ImageChain
 from axfuse.ir.graph import Graph
 from axfuse.ir.interpreter import as_result, run
 from axfuse.ir.operator import Operator
 from axfuse.ir.plumbing import Each
 from axfuse.ir.threads import requested_threads
+from axfuse.ir.vision.geometry import placed
 from axfuse.runtime.kernels.selection import Step, select_kernel
 from axfuse.runtime.pipeline.turns import Turn, current_turn
 from axfuse.runtime.profiling import open_profiles, timed
@@ -31,7 +33,10 @@ class Executor:
     def _kernel(self, operator: Operator) -> Step:
         if isinstance(operator, Each):
             return partial(operator.map, Executor(operator.body))
-        return select_kernel(operator)
+        kernel = select_kernel(operator)
+        if isinstance(operator, ImageChain):  # As the operators that it stands for do.
+            return lambda source: placed(kernel(source))
+        return kernel
 
     def __call__(self, *inputs: Any) -> Any:
         steps = self._timed_steps if open_profiles else self._steps

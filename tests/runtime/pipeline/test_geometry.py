@@ -8,10 +8,12 @@ import pytest
 from axfuse.ir.signature import Bind, Signature
 from axfuse.ir.types import tensor
 from axfuse.runtime import op
+from support.pipelines import noise
 
 FRAME = np.zeros((100, 200, 3), np.uint8)
 ROWS = np.array([[16, 24, 32, 40, 0.9, 0]], np.float32)
 LETTERBOXED, STRETCHED = [0.25, 0.25, 0.5, 0.75], [0.25, 0.375, 0.5, 0.625]
+MODEL = op.seq(Bind(Signature(["x"], [tensor(np.float32, 1, 3, 64, 64)])), op.constant(ROWS))
 
 
 def letterboxed(name=""):
@@ -58,8 +60,27 @@ def test_branches_that_meet_must_agree():
 
 @pytest.mark.parametrize("first", [op.color_convert("RGB", "BGR"), op.letterbox(128, 128)])
 def test_a_change_of_size_that_cannot_be_undone_warns(first):
-    model = op.seq(Bind(Signature(["x"], [tensor(np.float32, 1, 3, 64, 64)])), op.constant(ROWS))
     with warnings.catch_warnings(action="error"):
-        box(first, op.operator(np.copy), op.resize(64, 64), op.to_tensor(), model)
+        box(first, op.operator(np.copy), op.resize(64, 64), op.to_tensor(), MODEL)
     with pytest.warns(UserWarning, match="to_image_space cannot undo"):
-        box(first, op.operator(lambda x: x[-64:, -64:]), op.to_tensor(), model)
+        box(first, op.operator(lambda x: x[-64:, -64:]), op.to_tensor(), MODEL)
+
+
+@pytest.mark.parametrize("policy", ["none", "cpu"])
+def test_a_pipeline_may_be_split_between_two_moves(policy):
+    first = op.seq(op.color_convert("RGB", "BGR"), op.center_crop(64)).optimized(policy)
+    second = op.seq(letterboxed(), op.to_image_space(), op.for_each("crops", op.crop_roi()))
+    frame = noise(100, 200)
+    with op.frame_context(frame):
+        rows, (crop,) = second.optimized(policy)(first(frame))
+    np.testing.assert_allclose(rows[0, :4], [0.42, 0.42, 0.5, 0.58])
+    np.testing.assert_array_equal(crop, frame[42:58, 84:100, ::-1])
+
+
+@pytest.mark.parametrize("policy", ["none", "cpu"])
+def test_each_tensor_of_a_frame_keeps_its_own_geometry(policy):
+    fits = op.letterbox(64, 64), op.resize(64, 64)
+    with op.frame_context(FRAME):
+        tensors = [op.seq(fit, op.to_tensor()).optimized(policy)(FRAME) for fit in fits]
+        boxes = [op.to_image_space()(MODEL(x))[0, :4].tolist() for x in tensors]
+    assert boxes == [LETTERBOXED, STRETCHED]
