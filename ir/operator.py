@@ -4,8 +4,10 @@ import copy
 import dataclasses
 import inspect
 import re
+import sys
 from abc import ABCMeta, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Self, TypeVar, cast, dataclass_transform
@@ -39,6 +41,11 @@ class _OperatorClass(ABCMeta):
         # A written __init__ is inherited, as in any class, until new fields need another.
         cls._writes_init = "__init__" in body or (cls._writes_init and not fields)
         dataclasses.dataclass(cls, init=not cls._writes_init, eq=False, repr=False)  # type: ignore[arg-type]
+        for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+            # `from __future__ import annotations` would hide its checks in text.
+            if isinstance(fields.get(field.name), str):
+                with suppress(Exception):  # It may name what only a type checker knows.
+                    field.type = eval(fields[field.name], vars(sys.modules[cls.__module__]))
         for key, declared in body.items():
             # Kept for a class that is also decorated with @dataclass, and so processed twice.
             if isinstance(declared, dataclasses.Field) and not hasattr(cls, key):

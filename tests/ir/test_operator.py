@@ -1,6 +1,7 @@
 import dataclasses
 import pickle
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 import pytest
@@ -106,3 +107,14 @@ def test_the_dataclass_decorator_may_be_added():
             return x
 
     assert Decorated().seen == []
+
+
+def test_an_annotation_in_text_keeps_its_check():
+    class Postponed(op.Operator):
+        count: "Annotated[int, int]"
+        other: "NotYetDefined" = None  # noqa: F821
+
+        def __call__(self, x):
+            return x
+
+    assert Postponed("3").count == 3
