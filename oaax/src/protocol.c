@@ -35,9 +35,9 @@ static bool is_ready_in_time(const Worker *worker, Move how) {
 }
 
 /* Moves all the bytes, over the socket or at an offset of the shared memory. */
-static bool move(const Worker *worker, Move how, const void *bytes, size_t size, off_t offset) {
+static bool move(const Worker *worker, Move how, void *bytes, size_t size, off_t offset) {
     int flags = worker->deadline ? MSG_DONTWAIT : 0;
-    for (char *at = (char *)bytes; size;) {
+    for (char *at = bytes; size;) {
         ssize_t done = how == SEND      ? send(worker->socket, at, size, flags | MSG_NOSIGNAL)
                        : how == RECEIVE ? recv(worker->socket, at, size, flags)
                        : how == STORE   ? pwrite(worker->memory, at, size, offset)
@@ -56,7 +56,7 @@ static bool put(const Worker *worker, int64_t number) {
 }
 
 static bool put_bytes(const Worker *worker, const void *bytes, size_t size) {
-    return put(worker, size) && move(worker, SEND, bytes, size, 0);
+    return put(worker, size) && move(worker, SEND, (void *)bytes, size, 0);
 }
 
 static bool get(const Worker *worker, int64_t *number) {
