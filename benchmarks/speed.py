@@ -36,7 +36,7 @@ from axfuse.ir.device.boundary import DeviceSegment
 from axfuse.ir.types import Array
 from axfuse.ir.vision.image import find_images, read_image
 from axfuse.runtime import op
-from axfuse.runtime.jit.isa import select_isa
+from axfuse.runtime.jit.isa import AVX512VNNI, NEONDOT
 
 Runner = Callable[[Array], Any]
 FLOAT = "onnxruntime float"
@@ -68,7 +68,7 @@ class Contest:
         samples = [np.asarray(prepare(photo))[None] for photo in find_images(photos)]
         last = compiler.check(source).partition.graph.nodes[-1].operator
         tail = [x.operator.name for x in last.graph.nodes] if last.name == "postamble" else []
-        has_vnni = (isa := select_isa()) is not None and isa.name != "avx2"
+        has_vnni = AVX512VNNI.runs_here or NEONDOT.runs_here
         peers.quantize_for_onnxruntime(
             source, self.files["onnxruntime int8"], samples, tail, has_vnni
         )

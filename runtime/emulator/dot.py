@@ -47,8 +47,9 @@ def _vpdpbusd(total: Value, x: Value, w: Value) -> Value:
 
 
 def _vpmaddwd(total: Value, x: Value, w: Value) -> Value:
+    name = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}[total.lanes]
     operands = x.view(np.int16), w.view(np.int16)
-    return total + total.function.intrinsic("llvm.x86.avx2.pmadd.wd", np.int32, 8, *operands)
+    return total + total.function.intrinsic(name, np.int32, total.lanes, *operands)
 
 
 def _sdot(total: Value, x: Value, w: Value) -> Value:
@@ -58,7 +59,8 @@ def _sdot(total: Value, x: Value, w: Value) -> Value:
 
 _DOTS = {
     "avx512vnni": Dot(np.uint8, np.int8, "avx512vnni", _vpdpbusd),
-    # AVX2's multiply of bytes saturates, so its operands are widened.
+    # Without VNNI, the multiply of bytes saturates, so its operands are widened.
+    "avx512": Dot(np.int16, np.int16, "avx512bw", _vpmaddwd),
     "avx2": Dot(np.int16, np.int16, "avx2", _vpmaddwd),
     "neondot": Dot(np.int8, np.int8, "dotprod", _sdot),
     "generic": Dot(np.int16, np.int16),

@@ -105,11 +105,6 @@ class Function:
         call = f"call {result} @{name}({', '.join(map(str, arguments))})"
         return self.value(call, np.dtype(dtype), lanes)
 
-    def prefetch(self, place: Pointer) -> None:
-        """Start loading a cache line. Any address will do."""
-        self._declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
-        self.emit(f"call void @llvm.prefetch.p0({place}, i32 0, i32 3, i32 1)")
-
     def pause(self) -> None:
         """Idle for some nanoseconds, in a loop that waits for another thread."""
         if any(feature.startswith("avx") for feature in self.isa.features):

@@ -90,7 +90,7 @@ def blend(f: Function, channels: int) -> None:
         shares = rows[y * 4 + 2], rows[y * 4 + 3]
         with f.loop(0, width, _BLOCK) as x:
             for row in coming:  # A downscale skips rows, which the CPU cannot foresee.
-                f.prefetch(row + starts[x])
+                (row + starts[x]).prefetch()
             parts = []
             for row, share in zip((upper, lower), shares, strict=True):
                 pairs = (
