@@ -9,7 +9,6 @@ remains is arithmetic on (rows, columns) matrices, which is built on the way for
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
@@ -60,13 +59,12 @@ class RowProgram:
 
 def trace(graph: Graph, elements: Array, channel_axis: int) -> list[RowProgram]:
     """`elements[column, row]` numbers the elements of the graph's only output, in C order."""
-    sources = cache(_sources)
     programs: list[RowProgram] = []
     pending = [np.arange(elements.shape[1])]
     while pending:
         rows = pending.pop()
         try:
-            programs.append(_Trace(graph, sources, channel_axis).run(rows, elements.take(rows, 1)))
+            programs.append(_Trace(graph, channel_axis).run(rows, elements.take(rows, 1)))
         except _Diverging as fork:
             labels = sorted(set(fork.labels.tolist()), reverse=True)
             if len(programs) + len(pending) + len(labels) > _MOST_GROUPS:
@@ -94,8 +92,8 @@ _Later: TypeAlias = Callable[[], _Columns]
 
 
 class _Trace:
-    def __init__(self, graph: Graph, sources: Callable[[Node], Array], channel_axis: int) -> None:
-        self.graph, self.sources, self.channel_axis = graph, sources, channel_axis
+    def __init__(self, graph: Graph, channel_axis: int) -> None:
+        self.graph, self.channel_axis = graph, channel_axis
         self.builder = Builder()
         self.wanted: dict[Value, list[Array]] = {}
         # A line is known by its element in the first row.
@@ -140,8 +138,11 @@ class _Trace:
             raise Untraceable(f"{node.label} has no fixed shape")
         if isinstance(operator, Reshape):  # Elements keep their numbers.
             return self._want(node.inputs[0], lines)
+        if isinstance(operator, Concat):
+            return self._concat(node, operator.axis, lines)
         if isinstance(operator, Movement):
-            return self._move(node, lines)
+            (source,) = node.inputs
+            return self._want(source, operator(_numbered(source)).ravel()[lines])
         if isinstance(operator, Pointwise):
             return self._pointwise(node, operator, lines)
         if isinstance(operator, Constant) and operator.value.dtype == np.float32:
@@ -150,16 +151,18 @@ class _Trace:
             return self._lanes(node, axis, lines)
         raise Untraceable(f"{node.label} may mix them")
 
-    def _move(self, node: Node, lines: Array) -> _Later:
-        moved = self.sources(node).take(lines)
-        if len(node.inputs) == 1:
-            return self._want(node.inputs[0], moved)
-        starts = np.cumsum([0, *(value.type.size for value in node.inputs)])
-        owners = _same_in_every_row(moved, lambda x: np.searchsorted(starts, x, "right") - 1)
-        parts = {
-            owner: self._want(node.inputs[owner], moved[owners == owner] - int(starts[owner]))
-            for owner in set(owners.tolist())
-        }
+    def _concat(self, node: Node, axis: int, lines: Array) -> _Later:
+        """The result is a series of periods, each with a run of elements from every input."""
+        runs = [math.prod(value.type.dims[axis:]) for value in node.inputs]
+        ends, period = np.cumsum(runs), sum(runs)
+        owners = _same_in_every_row(
+            _divmod(lines, period)[1], lambda x: np.searchsorted(ends, x, "right")
+        )
+        parts = {}
+        for owner in set(owners.tolist()):
+            own = lines[owners == owner]
+            own -= own // period * (period - runs[owner]) + sum(runs[:owner])
+            parts[owner] = self._want(node.inputs[owner], own)
 
         def later() -> _Columns:
             columns = {owner: iter(part()) for owner, part in parts.items()}
@@ -246,14 +249,8 @@ class _Trace:
         return parts[0] if len(parts) == 1 else self.builder.add(Concat(1), *parts)
 
 
-def _numbered(value: Value, first: int = 0) -> Array:
-    return np.arange(first, first + value.type.size, dtype=np.int32).reshape(value.type.dims)
-
-
-def _sources(node: Node) -> Array:
-    """For each result element, where it comes from, counting through one input after another."""
-    starts = np.cumsum([0, *(value.type.size for value in node.inputs)])
-    return np.ravel(node.operator(*map(_numbered, node.inputs, starts)))
+def _numbered(value: Value) -> Array:
+    return np.arange(value.type.size, dtype=np.int32).reshape(value.type.dims)
 
 
 def _divmod(numbers: Array, divisor: int) -> tuple[Array, Array]:
