@@ -1,6 +1,5 @@
 """Folds preprocessing, and the model's preamble, into the pass that writes the device's input."""
 
-import math
 
 import numpy as np
 
@@ -135,7 +134,7 @@ def _through(
 
 
 def _sampling(read: Read, shape: tuple[int, ...], planar: bool, width: int) -> Sampling:
-    pixels = read.elements % math.prod(shape[1:]) if planar else read.elements // shape[2]
+    pixels = read.pixels if planar else read.pixels // shape[2]
     rows, columns = np.divmod(pixels.reshape(-1, width), shape[2 if planar else 1])
     (top, down), (left, across) = _progression(rows.T), _progression(columns)
     return Sampling(read.channel, top, left, down, across)

@@ -126,9 +126,7 @@ def _pixels(program: RowProgram, infos: Sequence[TensorInfo]) -> dict[int, Array
     """Where each anchor's pixel starts in each padded buffer."""
     numbers: dict[int, Array] = {}
     for read in program.reads:
-        _, height, width, _ = infos[read.input].unpadded_shape
-        in_first_channel = read.elements - read.channel * height * width
-        if (numbers.setdefault(read.input, in_first_channel) != in_first_channel).any():
+        if (numbers.setdefault(read.input, read.pixels) != read.pixels).any():
             raise Untraceable("the postamble mixes the pixels of several")
     starts = {}
     for buffer, elements in numbers.items():

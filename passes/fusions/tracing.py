@@ -37,7 +37,8 @@ class Read:
 
     input: int
     channel: int
-    elements: Array
+    pixels: Array
+    """The numbers that those elements would have in channel 0. Equal arrays are shared."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,10 +231,12 @@ class _Trace:
     def _read(self, value: Value, lines: Array) -> None:
         dims = value.type.dims
         axis = self.channel_axis % len(dims)
-        channels = _divmod(lines // math.prod(dims[axis + 1 :]), dims[axis])[1]
-        for line, channel in zip(lines, _same_in_every_row(channels, np.asarray), strict=True):
-            self.built[value, line[0]] = _Column(self.read_matrix, len(self.reads), len(self.reads))
-            self.reads.append(Read(self.graph.inputs.index(value), int(channel), line))
+        stride = math.prod(dims[axis + 1 :])
+        channels = _same_in_every_row(_divmod(lines // stride, dims[axis])[1], np.asarray)
+        pixels, places = _distinct(lines - channels[:, None] * stride)
+        for first, channel, place in zip(lines[:, 0], channels.tolist(), places, strict=True):
+            self.built[value, first] = _Column(self.read_matrix, len(self.reads), len(self.reads))
+            self.reads.append(Read(self.graph.inputs.index(value), channel, pixels[place]))
 
     def _matrix(self, columns: Sequence[_Column]) -> Value:
         parts = []
