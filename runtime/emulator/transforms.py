@@ -20,6 +20,7 @@ class Transform:
     side: int
     """The outputs along one axis of a patch."""
     weights: Sequence[Sequence[int]]
+    """A row for each product. The last row also serves the products beyond it."""
     inputs: Callable[[Sequence[Value]], list[Value]] = field(repr=False)
     outputs: Callable[[Sequence[Value]], list[Value]] = field(repr=False)
     odd_factor: int
@@ -28,7 +29,7 @@ class Transform:
     @property
     def size(self) -> int:
         """The inputs along one axis of a patch, and the products."""
-        return len(self.weights)
+        return (self.side - 1) * self.stride + 3
 
     def unscaled(self, x: Value) -> Value:
         return x * pow(self.odd_factor, -1, 2**32) >> self.spare_bits
@@ -91,7 +92,7 @@ TRANSFORMS = (
     Transform(
         stride=2,
         side=4,
-        weights=((3, 0, 0), (-3, 0, -3), (-1, 0, 1), (1, 0, 2), (0, 0, 6), *[(0, 6, 0)] * 4),
+        weights=((3, 0, 0), (-3, 0, -3), (-1, 0, 1), (1, 0, 2), (0, 0, 6), (0, 6, 0)),
         inputs=_strided_inputs,
         outputs=_strided_outputs,
         odd_factor=9,

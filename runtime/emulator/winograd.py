@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from axfuse.ir.device.layers import Conv
+from axfuse.ir.types import Array
 from axfuse.runtime.emulator.bands import Band, Pixel
 from axfuse.runtime.emulator.conv import folded_bias
 from axfuse.runtime.emulator.dot import dot_of
@@ -16,7 +17,7 @@ from axfuse.runtime.emulator.transforms import TRANSFORMS, Transform
 from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
-from axfuse.runtime.jit.loops import counted
+from axfuse.runtime.jit.loops import chunks, counted
 from axfuse.runtime.jit.values import Index, Pointer, Value
 
 PATCHES = 20
@@ -44,7 +45,7 @@ def best_transform(isa: Isa, conv: Conv, result: View) -> Transform | None:
 
     def products_a_sum(transform: Transform) -> float:
         patches = max(ceil_div(height, transform.side) * ceil_div(width, transform.side), FETCH)
-        return patches * transform.size**2 * round_up(depth, 2 * isa.lanes) / (height * width)
+        return patches * transform.size**2 * round_up(depth, isa.lanes) / (height * width)
 
     suitable = (
         transform
@@ -64,23 +65,27 @@ def winograd(
     down, across = ceil_div(height, transform.side), ceil_div(width, transform.side)
     rows = ceil_div(down, max(1, round(down * across / max(PATCHES, across))))
     tile = Tile.covering(isa, rows * across, channels)
-    pixel = Pixel(np.int16, round_up(source.size[2], 2 * isa.lanes))
+    pixel = Pixel(np.int16, round_up(source.size[2], isa.lanes))
     band = Band.over(source, conv.window, pixel, rows * transform.side, transform.side)
     epilogue, last = Epilogue.of(conv.formula, others, result)
     kernel = Winograd(transform, band, tile, epilogue)
-    # These whole numbers are exact in float32, which multiplies faster than integers do.
-    matrix = np.array(transform.weights, np.float32)
-    taps = zero_padded(conv.weight, pixel.depth).reshape(channels, 9, -1).astype(np.float32)
     operands = (
         *band.operands(source, conv.zero_point),
         scratch(np.int16, kernel.planes * kernel.plane(pixel.depth)),
-        constant(tile.pack((np.kron(matrix, matrix) @ taps).reshape(channels, -1))),
+        constant(tile.pack(_transformed_weights(transform, zero_padded(conv.weight, pixel.depth)))),
         folded_bias(conv, 0, round_up(channels, tile.channels)),
         scratch(np.int32, kernel.planes * kernel.plane(tile.channels)),
         scratch(np.int32, band.rows * band.columns * tile.channels),
         *last,
     )
     return Step(kernel, band.count, operands, ceil_div(channels, tile.channels))
+
+
+def _transformed_weights(transform: Transform, weight: Array) -> Array:
+    """As (output channel, term). They are exact in float32, which multiplies faster than int16."""
+    matrix = np.array(transform.weights, np.float32)
+    matrix = np.kron(matrix, matrix)
+    return np.array([(matrix @ x.reshape(9, -1)).ravel().astype(np.int16) for x in weight])
 
 
 @dataclass(frozen=True)
@@ -114,7 +119,7 @@ class Winograd(Kernel):
         writer = self.epilogue.bind(f, task)
         self._to_planes(f, pixels, planes)
         for first, count in task.blocks(self.epilogue.channels, tile.channels):
-            block = weights + first * (self.planes * band.pixel.depth // 2)
+            block = weights + first * (len(self.transform.weights) ** 2 * band.pixel.depth // 2)
             self._multiply(f, planes, block, products)
             self._to_sums(f, products, bias + first, sums)
             with band.each_row(f, task) as (row, y):
@@ -129,10 +134,9 @@ class Winograd(Kernel):
             yield i * across + j, i * side, j * side
 
     def _to_planes(self, f: Function, pixels: Pointer, planes: Pointer) -> None:
-        band, size, lanes = self.band, self.transform.size, 2 * f.isa.lanes
-        depth = band.pixel.depth
+        band, size, depth = self.band, self.transform.size, self.band.pixel.depth
         for patch, row, column in self._each_patch(f):
-            with f.loop(0, depth, lanes) as channel:
+            for channel, lanes in chunks(f, depth, 2 * f.isa.lanes):
                 source = _Grid(pixels + band.corner(row, column) + channel, band.width, depth)
                 target = _Grid(planes + patch * depth + channel, size, self.plane(depth))
                 for i, j, x in _transformed(f, self.transform.inputs, source, size, lanes):
@@ -141,10 +145,12 @@ class Winograd(Kernel):
     def _multiply(self, f: Function, planes: Pointer, weights: Pointer, products: Pointer) -> None:
         tile, depth = self.tile, self.band.pixel.depth
         words, turns = depth // 2, ceil_div(self.patches, tile.pixels)
-        with f.loop(self.planes) as plane, f.loop(turns) as turn:
-            patch = turn * tile.pixels
+        size, last = self.transform.size, len(self.transform.weights) - 1
+        with f.loop(size) as down, f.loop(size) as across, f.loop(turns) as turn:
+            plane, patch = down * size + across, turn * tile.pixels
+            matrix = down.minimum(last) * (last + 1) + across.minimum(last)
             x = planes + plane * self.plane(depth) + patch * depth
-            w = weights + plane * (words * tile.channels)
+            w = weights + matrix * (words * tile.channels)
             terms = ((x + i * 2, w + i * tile.channels) for i in counted(f, words, UNROLL))
             fetching = tile.fetching(
                 terms, w + max(words * tile.channels, AHEAD), words, turn, turns
