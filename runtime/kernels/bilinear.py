@@ -26,7 +26,10 @@ def resize_bytes(pixels: Array, target: Extent, isa: Isa) -> Array:
 
 
 class _Resizer:
-    """Proving that the kernel equals OpenCV takes a while, so a size's first frame doesn't."""
+    """Proving that the kernel equals OpenCV takes a while, so it waits for a size to recur.
+
+    The process's first size is proved at once, while no model's weights share the probe's memory.
+    """
 
     def __init__(
         self, shape: tuple[int, ...], strides: tuple[int, ...], target: Extent, isa: Isa
@@ -35,11 +38,11 @@ class _Resizer:
         self.channels = shape[2] if len(shape) == 3 else 1
         packed = strides[1:] == (self.channels, 1) and strides[0] >= shape[1] * self.channels
         self.suits = packed and self.channels in (3, 4) and shape[1] >= _LOAD
-        self.seen = False
+        self.due = _resizer.cache_info().currsize == 0
 
     def __call__(self, pixels: Array) -> Array:
-        recurring, self.seen = self.seen, True
-        return self.run(pixels) if recurring and self.is_exact else resized(pixels, self.target)
+        due, self.due = self.due, True
+        return self.run(pixels) if due and self.is_exact else resized(pixels, self.target)
 
     @cached_property
     def is_exact(self) -> bool:
