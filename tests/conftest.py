@@ -20,8 +20,11 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_code_cache(tmp_path_factory):
+    """Empty at the start of each run, and shared by its worker processes."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AXFUSE_CACHE_DIR", str(tmp_path_factory.mktemp("code")))
+        patch.setenv("AXFUSE_CACHE_DIR", str(folder / "code"))
         yield
 
 
