@@ -14,7 +14,7 @@ from axfuse.runtime.emulator.kernel import layer
 from axfuse.runtime.emulator.lowering import lower
 from axfuse.runtime.emulator.placement import share_memory
 from axfuse.runtime.emulator.views import Buffer
-from axfuse.runtime.jit.isa import AVX2, AVX512VNNI, GENERIC, NEONDOT
+from axfuse.runtime.jit.isa import AVX2, AVX512, AVX512VNNI, GENERIC, NEONDOT
 from axfuse.runtime.jit.native import assembly
 from support import programs
 
@@ -98,8 +98,13 @@ def test_layers_of_one_shape_share_a_kernel():
 @pytest.mark.parametrize("depthwise", [False, True])
 @pytest.mark.parametrize(
     ("isa", "instruction"),
-    [(AVX512VNNI, r"vpdpbusd.*zmm"), (AVX2, r"vpmaddwd.*ymm"), (NEONDOT, r"sdot")],
-    ids=["avx512vnni", "avx2", "neondot"],
+    [
+        (AVX512VNNI, r"vpdpbusd.*zmm"),
+        (AVX512, r"vpmaddwd.*zmm"),
+        (AVX2, r"vpmaddwd.*ymm"),
+        (NEONDOT, r"sdot"),
+    ],
+    ids=["avx512vnni", "avx512", "avx2", "neondot"],
 )
 def test_each_form_compiles_to_its_dot_product(isa, instruction, depthwise):
     conv = programs.conv(np.random.default_rng(0), 67, 67, Window((3, 3)), depthwise=depthwise)

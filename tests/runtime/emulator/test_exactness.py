@@ -100,12 +100,13 @@ def test_the_largest_sums_are_exact(isa, stride, side, deepest):
     ("stride", "side", "size"), [(1, 4, (45, 30)), (1, 2, (7, 7)), (2, 4, (45, 30))]
 )
 def test_the_lowest_bits_of_3x3_sums_are_exact(isa, stride, side, size):
+    # The channels end in half a vector on AVX2 and AVX-512.
     # A few small weights keep the sums within int8, where no rounding can hide an error.
-    rng, shape = np.random.default_rng(0), (24, 3, 3, 31)
+    rng, shape = np.random.default_rng(0), (24, 3, 3, 35)
     weight = rng.choice(np.array([-1, 0, 1], np.int8), shape, p=[0.005, 0.99, 0.005])
     window = Window((3, 3), (stride, stride), (1, 1, 1, 1))
-    conv = Conv(weight, np.zeros(24, np.int32), np.full(31, 3, np.int8), window, Formula())
-    segment = programs.single_layer(conv, (2, *size, 31))
+    conv = Conv(weight, np.zeros(24, np.int32), np.full(35, 3, np.int8), window, Formula())
+    segment = programs.single_layer(conv, (2, *size, 35))
     assert patch_side(segment) == side
     assert_exact(segment, programs.buffers_for(segment, rng), isa)
 
