@@ -1,6 +1,5 @@
 """Folds preprocessing, and the model's preamble, into the pass that writes the device's input."""
 
-
 import numpy as np
 
 from axfuse.ir.fused.head import ImageChain, ImageToDevice, Sampling
