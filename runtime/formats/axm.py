@@ -3,7 +3,6 @@
 import copyreg
 import os
 import re
-import threading
 import warnings
 import weakref
 from collections import Counter
@@ -22,6 +21,7 @@ from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.model import Model
 from axfuse.ir.onnx.host import HostSegment
 from axfuse.ir.onnx.writer import to_onnx
+from axfuse.ir.threads import process_lock
 from axfuse.ir.types import TensorType
 from axfuse.passes.target import TARGETS
 from axfuse.runtime.backends.registry import is_backend
@@ -53,7 +53,7 @@ _VENDOR_MEMBER = re.compile(r"(.*/)?((model|model_info|compile_config)\.json|ker
 
 _alive: "weakref.WeakValueDictionary[frozenset[tuple[str, str]], Model]"
 _alive = weakref.WeakValueDictionary()
-_alive_lock = threading.Lock()
+_alive_lock = process_lock()
 
 
 def write(model: Model, path: str | os.PathLike[str], *, directory: bool = False) -> None:
@@ -147,13 +147,13 @@ def decode(members: Members, *, trust: bool = False) -> Model:
             raise untrusted(f"it holds {risk}")
     content = frozenset(checksums(members).items())
     model = _alive.get(content) or _model(manifest, members, lenient)
-    with _alive_lock:
+    with _alive_lock():
         return _alive.setdefault(content, model)
 
 
 def _reduce(model: Model) -> Any:
     """A loaded model pickles as its file's members, so that equal ones share their weights."""
-    with _alive_lock:
+    with _alive_lock():
         is_loaded = model in _alive.values()
     # Opening a pickle can run code anyway.
     return (partial(decode, trust=True), (encode(model),)) if is_loaded else model.__reduce_ex__(2)
