@@ -1,6 +1,8 @@
 """The steps to and from the device, with no array in between."""
 
-from axfuse.ir.device.boundary import Depad, Dequantize, Pad, Quantize, Transfer
+from dataclasses import field
+
+from axfuse.ir.device.boundary import Depad, Dequantize, Pad, Quantize, TensorInfo, Transfer
 from axfuse.ir.types import Array, TensorType
 
 
@@ -18,3 +20,15 @@ class DepadDequantize(Transfer):
 
     def infer(self, buffer: TensorType) -> tuple[TensorType, ...]:
         return Dequantize(self.info).infer(*Depad(self.info).infer(buffer))
+
+
+class Repad(Transfer):
+    """Hands one segment's codes to another, whose buffer is `info`."""
+
+    source: TensorInfo = field(repr=False)
+
+    def __call__(self, buffer: Array) -> Array:
+        return self.info.pad(buffer[self.source.interior])
+
+    def infer(self, buffer: TensorType) -> tuple[TensorType, ...]:
+        return QuantizePad(self.info).infer(*DepadDequantize(self.source).infer(buffer))

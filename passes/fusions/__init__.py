@@ -6,6 +6,7 @@ from axfuse.passes.fusions.transfers import (
     drop_unused_outputs,
     fuse_depad_dequantize,
     fuse_quantize_pad,
+    fuse_repad,
 )
 
 BUILT_IN = (
@@ -16,6 +17,7 @@ BUILT_IN = (
     fuse_quantize_pad,
     fuse_depad_dequantize,
     fuse_softmax_top_k,
+    fuse_repad,
     fuse_head,
     fuse_head_with_preamble,
     fuse_tail,

@@ -1,12 +1,14 @@
-"""Joins the two steps on each side of a device segment, and drops those that lead nowhere."""
+"""Joins the steps to, from and between device segments, and drops those that lead nowhere."""
 
 from dataclasses import replace
 
+import numpy as np
+
 from axfuse.ir.device.boundary import Depad, Dequantize, Pad, Quantize, Transfer
-from axfuse.ir.fused.transfers import DepadDequantize, QuantizePad
+from axfuse.ir.fused.transfers import DepadDequantize, QuantizePad, Repad
 from axfuse.ir.graph import Graph
 from axfuse.ir.onnx.host import HostSegment
-from axfuse.passes.rule import Answer, fusion
+from axfuse.passes.rule import Answer, Decline, fusion
 
 
 def drop_unused_outputs(graph: Graph) -> Graph:
@@ -29,3 +31,13 @@ def fuse_quantize_pad(quantize: Quantize, pad: Pad) -> Answer:
 @fusion(Depad, Dequantize)
 def fuse_depad_dequantize(depad: Depad, dequantize: Dequantize) -> Answer:
     return DepadDequantize(depad.info)
+
+
+@fusion(DepadDequantize, QuantizePad)
+def fuse_repad(leaving: DepadDequantize, entering: QuantizePad) -> Answer:
+    """A skip connection around a host island needs no float tensor."""
+    codes = np.arange(-128, 128).astype(np.int8)[:, None]
+    reals = leaving.info.quantization.dequantize(codes)
+    if (entering.info.quantization.quantize(reals) != codes).any():
+        return Decline("the two segments use different scales")
+    return Repad(entering.info, leaving.info)

@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from axfuse.ir.graph import Builder
+from axfuse.ir.types import tensor
 from axfuse.passes.fusions import BUILT_IN
 from axfuse.passes.fusions.head import chain_image_steps, fuse_head, fuse_head_with_preamble
 from axfuse.passes.fusions.tail import fuse_classifier, fuse_softmax_top_k, fuse_tail
@@ -12,6 +15,7 @@ from axfuse.passes.fusions.transfers import (
     drop_unused_outputs,
     fuse_depad_dequantize,
     fuse_quantize_pad,
+    fuse_repad,
 )
 from axfuse.passes.rule import name_of
 from axfuse.passes.testing import (
@@ -20,12 +24,25 @@ from axfuse.passes.testing import (
     detectors,
     preprocessors,
 )
-from axfuse.passes.testing.models import with_preamble
+from axfuse.passes.testing.models import _buffer_for, _model, _through_device, with_preamble
 from axfuse.passes.testing.sequences import before_a_model
 from axfuse.runtime import op
 from support.onnx_models import Net
 
 first_output_only = detectors().map(lambda p: op.seq(p.steps[0], op.itemgetter(0)))
+
+
+@st.composite
+def two_segments(draw):
+    """Their paddings differ, and so at times does one channel's scale."""
+    builder, random = Builder(), np.random.default_rng(draw(st.integers(0, 99)))
+    x = builder.input(tensor(np.float32, 1, 3, 5, 4))
+    first, second = (_buffer_for(x.type, random, 0, 1) for _ in range(2))
+    stretch = np.array([1, draw(st.sampled_from([1, 1.0001, 1.01])), 1], np.float32)
+    second = replace(second, scale=first.scale * stretch, zero_point=first.zero_point)
+    results = _through_device(builder, _through_device(builder, [x], [first]), [second])
+    return op.seq(op.resize(width=4, height=5), op.to_tensor(), _model(builder, results))
+
 
 # Each rule, with the rules that prepare its pattern, and pipelines on which it fires.
 CHECKS = {
@@ -34,6 +51,7 @@ CHECKS = {
     fuse_quantize_pad: ([], before_a_model(), 15),
     fuse_depad_dequantize: ([], before_a_model(), 15),
     fuse_softmax_top_k: ([], classifiers(), 20),
+    fuse_repad: ([fuse_quantize_pad, fuse_depad_dequantize], two_segments(), 20),
     fuse_head: ([chain_image_steps, fuse_quantize_pad], before_a_model(), 40),
     fuse_head_with_preamble: ([chain_image_steps, fuse_quantize_pad], before_a_model(), 40),
     fuse_tail: ([fuse_depad_dequantize], detectors(), 20),
