@@ -31,9 +31,10 @@ def quantize_model(
     source, regions = placement.model, placement.regions
     stages = {node: find_stages(region) for node, region in regions.items()}
     every_stage = [stage for found in stages.values() for stage in found]
+    entering = dict.fromkeys(x for region in regions.values() for x in region.inputs)
     calibrated = calibrate(
         source.graph,
-        entering=(x for region in regions.values() for x in region.inputs),
+        entering=entering,
         inner=(x for stage in every_stage for x in (*stage.tail.inputs, stage.output)),
         samples=samples,
         selection=selection,
@@ -57,7 +58,10 @@ def quantize_model(
         return model, assess(source, model, lowered, judges)
 
     attempts = map(attempt, selection.effort.clipping_depths)
-    return max(attempts, key=lambda found: sum(group.snr_db for group in found[1].groups))
+    model, report = max(attempts, key=lambda found: sum(x.snr_db for x in found[1].groups))
+    names = _buffer_names(source, regions.values())
+    unvaried = [names[x] for x in entering if statistics[x].is_constant and x not in stated]
+    return model, replace(report, unvaried=unvaried)
 
 
 def adopt_scales(placement: Placement) -> Model:

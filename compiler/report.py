@@ -32,6 +32,8 @@ class Report:
     input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
     groups: Sequence[ChannelGroup] = ()
     rank: Callable[[], list[LayerError]] = list
+    unvaried: Sequence[str] = ()
+    """The tensors that enter the device, and had one value in each channel throughout."""
 
     @cached_property
     def layers(self) -> list[LayerError]:
@@ -40,7 +42,20 @@ class Report:
 
     @property
     def warning(self) -> str:
-        """Empty, unless a group has collapsed."""
+        """Empty, unless calibration has shown too little or a group has collapsed."""
+        return "\n".join(filter(None, (self._monotony, self._collapse)))
+
+    @property
+    def _monotony(self) -> str:
+        if not self.unvaried:
+            return ""
+        return (
+            f"{', '.join(map(repr, self.unvaried))} never varied in calibration, so other values "
+            "will be clipped there; calibrate on typical inputs, not on zeros or placeholders"
+        )
+
+    @property
+    def _collapse(self) -> str:
         lost = [f"{x.label} ({x.snr_db:.1f} dB)" for x in self.groups if x.collapsed]
         if not lost:
             return ""
@@ -58,6 +73,7 @@ class Report:
             "samples": self.samples,
             "input_ranges": dict(self.input_ranges),
             "groups": list(map(asdict, self.groups)),
+            "unvaried": list(self.unvaried),
             "layers": list(map(asdict, self.layers)),
         }
 

@@ -34,7 +34,9 @@ class Sample:
         try:
             arrays = signature.bind(*self.data) if spread else signature.bind(self.data)
         except ValueError as error:
-            raise CompileError(f"{self.label} doesn't fit: {error}") from error
+            is_long = spread and len(self.data) > len(signature.names)
+            hint = " Drop labels with a preprocessing function." if is_long else ""
+            raise CompileError(f"{self.label} doesn't fit: {error}{hint}") from error
         for name, x in zip(signature.names, arrays, strict=True):
             if x.dtype.kind == "f" and not np.isfinite(x).all():
                 raise CompileError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from axfuse.compiler.prequantized import Bounds, only_selects
 from axfuse.compiler.quantization.scales import Range
-from axfuse.compiler.quantization.stages import Stage
+from axfuse.compiler.quantization.stages import Stage, rounded
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.tensor import pointwise as pw
@@ -58,7 +58,7 @@ def carried_scales(
     """The quantization of each rounded tensor that has bounds."""
     return {
         x: Range(*(np.full(x.type.dims[1], end) for end in bounds[x])).quantization()
-        for x in _rounded(region, stages)
+        for x in rounded(region, stages)
         if x in bounds
     }
 
@@ -66,17 +66,13 @@ def carried_scales(
 def require_scales(
     region: Graph, stages: Sequence[Stage], scales: Mapping[Value, Quantization]
 ) -> None:
-    for value in _rounded(region, stages):
+    for value in rounded(region, stages):
         if value not in scales:
             stage = next(x for x in stages if value is x.output or value in x.inputs)
             raise CompileError(
                 f"the model has no scale for the {'result' if value is stage.output else 'input'} "
                 f"of {stage.name!r}; give calibration data, or name that node in keep_on_host"
             )
-
-
-def _rounded(region: Graph, stages: Sequence[Stage]) -> list[Value]:
-    return [*region.inputs, *(stage.output for stage in stages if not stage.keeps_codes)]
 
 
 def _clip_ending_in(node: Node, graph: Graph) -> Bounds | None:

@@ -7,13 +7,14 @@ import numpy as np
 
 from axfuse.compiler.quantization.distribution import LEAST_SHARE, Distribution
 from axfuse.compiler.quantization.logits import Mask
-from axfuse.compiler.quantization.stages import Stage
+from axfuse.compiler.quantization.stages import Stage, rounded
 from axfuse.compiler.quantization.statistics import Statistics
 from axfuse.compiler.quantization.survey import Survey
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.interpreter import evaluate
+from axfuse.ir.tensor.movement import Slice
 from axfuse.ir.tensor.pointwise import HardSigmoid, Sigmoid
-from axfuse.ir.tensor.spatial import AveragePool, Conv, Resize
+from axfuse.ir.tensor.spatial import AveragePool, Conv, ConvTranspose, Resize
 from axfuse.ir.types import Array, Quantization
 
 # How far a channel may stray on unseen data, as a share of its calibrated range. Room is dear
@@ -22,6 +23,8 @@ from axfuse.ir.types import Array, Quantization
 MARGIN, DEPTHWISE_MARGIN, OUTPUT_MARGIN = 0.25, 0.125, 1.0
 # A channel that has shown fewer elements than this says little about its own range.
 FEW_ELEMENTS = 256
+# Past this many channels, each stands for something rarer, which calibration is less sure to meet.
+MANY_CHANNELS = 256
 OUTPUT_HEADROOM = 1.125
 # A range may grow by this factor, to put a code on a value that is common.
 STRETCH = 1.125
@@ -39,6 +42,9 @@ class Range:
 
     low: Array
     high: Array
+
+    def hull(self, other: "Range") -> "Range":
+        return Range(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
     def quantization(self) -> Quantization:
         """The finest grid that covers the range and has a code for exactly 0."""
@@ -64,20 +70,22 @@ def choose_scales(
     leaving = _reaching(stages, region.outputs)
 
     def margin(value: Value) -> float:
-        share = OUTPUT_MARGIN if value in leaving else MARGIN
+        share = MARGIN * max(1, value.type.dims[1] / MANY_CHANNELS)
+        share = max(share, OUTPUT_MARGIN) if value in leaving else share
         share = DEPTHWISE_MARGIN if value in depthwise else share
         return share + FEW_ELEMENTS / statistics[value].count
 
     early = _early(stages, statistics, clipping_depth)
     ranges = {x: _input_range(statistics[x], margin(x)) for x in region.inputs}
     for stage in stages:
-        if not stage.keeps_codes:
-            value = stage.output
-            ranges[value] = _stage_range(stage, statistics, margin(value), value in leaving)
-            if value not in leaving and (found := survey.distributions.get(value)):
-                ranges[value] = _least_error(
-                    ranges[value], stage, statistics, found, value in early
-                )
+        value, given = stage.output, [ranges[x] for x in stage.inputs]
+        if stage.keeps_codes:
+            ranges[value] = _moved(stage, given)
+            continue
+        ranges[value] = _stage_range(stage, statistics, given, margin(value), value in leaving)
+        if value not in leaving and (found := survey.distributions.get(value)):
+            ranges[value] = _least_error(ranges[value], stage, statistics, found, value in early)
+    ranges = {x: ranges[x] for x in rounded(region, stages)}
     for value in ranges.keys() & logits.keys():
         ranges[value] = _for_logits(ranges[value], logits[value])
     return {value: found.quantization() for value, found in ranges.items()}
@@ -114,15 +122,31 @@ def _input_range(seen: Statistics, margin: float) -> Range:
     return _within_tensor(_widened(seen, margin), seen)
 
 
+def _moved(stage: Stage, given: Sequence[Range]) -> Range:
+    """The range of a stage that keeps its inputs' codes."""
+    part = stage.head and stage.head.operator
+    taken = slice(part.start, part.stop) if isinstance(part, Slice) and part.axis == 1 else ...
+    low, high = np.concatenate([(x.low, x.high) for x in given], axis=1)
+    return Range(low[taken], high[taken])
+
+
 def _stage_range(
-    stage: Stage, statistics: Mapping[Value, Statistics], margin: float, leaves: bool
+    stage: Stage,
+    statistics: Mapping[Value, Statistics],
+    given: Sequence[Range],
+    margin: float,
+    leaves: bool,
 ) -> Range:
     seen = statistics[stage.output]
     if stage.tail.nodes and isinstance(stage.tail.nodes[-1].operator, Sigmoid | HardSigmoid):
         return Range(np.zeros_like(seen.low), np.ones_like(seen.high))
     # The margin goes on before the activation: that tells a channel that has not fired yet
     # from one that is just small.
-    usual, strayed = (_image(stage.tail, statistics, share) for share in (0.0, margin))
+    wide = _inputs(stage, statistics, margin)
+    # Only a convolution mixes channels. Elsewhere a quiet one hands on the room that it was given.
+    if not isinstance(stage.head and stage.head.operator, Conv | ConvTranspose):
+        wide = list(map(Range.hull, wide, given))
+    usual, strayed = _image(stage.tail, _inputs(stage, statistics, 0)), _image(stage.tail, wide)
     low = seen.low + np.fmin(strayed.low - usual.low, 0)
     high = seen.high + np.fmax(strayed.high - usual.high, 0)
     if not leaves:
@@ -142,7 +166,7 @@ def _least_error(
     may_clip: bool,
 ) -> Range:
     """Moves each channel's upper end, and with it the whole grid, to where it errs least."""
-    usual, strayed = (_image(stage.tail, statistics, share) for share in (0.0, MARGIN))
+    usual, strayed = (_image(stage.tail, _inputs(stage, statistics, x)) for x in (0.0, MARGIN))
     top = np.maximum(wide.high, 0)
     lowest = np.minimum(top, LEAST_SHARE * distribution.peak) if may_clip else top
     highs = np.linspace(lowest, top * STRETCH, 64 if may_clip else 12)
@@ -156,9 +180,13 @@ def _widened(seen: Statistics, margin: float) -> Range:
     return Range(seen.low - room, seen.high + room)
 
 
-def _image(tail: Graph, statistics: Mapping[Value, Statistics], margin: float) -> Range:
-    """What `tail` gives while its inputs sweep their widened ranges: the first against the rest."""
-    first, *rest = (_widened(statistics[value], margin) for value in tail.inputs)
+def _inputs(stage: Stage, statistics: Mapping[Value, Statistics], margin: float) -> list[Range]:
+    return [_widened(statistics[value], margin) for value in stage.tail.inputs]
+
+
+def _image(tail: Graph, inputs: Sequence[Range]) -> Range:
+    """What `tail` gives while its inputs sweep their ranges: the first against the rest."""
+    first, *rest = inputs
     sweeps = [np.linspace(first.low, first.high, 65).T[None, :, :, None]]
     sweeps += [np.linspace(x.low, x.high, 3).T[None, :, None, :] for x in rest]
     with np.errstate(all="ignore"):

@@ -1,5 +1,6 @@
 """Groups a region's operators into stages. Only a stage's result is rounded to int8."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from axfuse.ir.graph import Graph, Node, Value
@@ -53,6 +54,11 @@ def find_stages(region: Graph) -> list[Stage]:
         last_of[node] = last if joins else node
         members.setdefault(last_of[node], []).append(node)
     return [_stage(nodes[::-1]) for nodes in reversed(members.values())]
+
+
+def rounded(region: Graph, stages: Sequence[Stage]) -> list[Value]:
+    """The values that need scales of their own."""
+    return [*region.inputs, *(stage.output for stage in stages if not stage.keeps_codes)]
 
 
 def _origins(region: Graph) -> dict[Value, Value]:

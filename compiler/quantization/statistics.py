@@ -45,6 +45,10 @@ class Statistics:
         return self.total / self.count
 
     @property
+    def is_constant(self) -> bool:
+        return self.count > 1 and np.array_equal(self.low, self.high)
+
+    @property
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.total).all())
 

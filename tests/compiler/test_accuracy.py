@@ -55,6 +55,13 @@ def test_small_whole_numbers_are_not_taken_for_pixels():
     assert error(quantized, model, net.samples(1, 0.5, 1.5)[0]) < 0.03
 
 
+def test_calibrating_on_placeholders_warns():
+    net = Network(x=SHAPE, state=SHAPE)
+    model = net.model(net.Add(net.conv("x", 3, 4), net.conv("state", 3, 4)))
+    with pytest.warns(UserWarning, match="^'state' never varied"):
+        compiler.quantize(model, [(x, 0 * state) for x, state in net.samples()])
+
+
 def test_high_effort_keeps_the_attempt_that_errs_least(monkeypatch):
     net = Network(x=SHAPE)
     x = net.conv("x", 3, 8)

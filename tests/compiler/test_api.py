@@ -114,6 +114,7 @@ def test_single_samples_fill_a_larger_batch():
         ({"x": SAMPLES[0]}, "in a list"),
         ([SAMPLES[0], SAMPLES[1, :, :2]], r"sample 1 .*\[1,2,16,16\]"),
         ([SAMPLES[0].astype(float)], "sample 0 .*float64"),
+        ([(SAMPLES[0], 7)], "sample 0 .*Drop labels"),
         ([{"y": SAMPLES[0]}], "sample 0 .*'y'"),
     ],
 )

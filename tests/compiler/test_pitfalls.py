@@ -78,6 +78,7 @@ def test_tiny_weights_leave_a_large_bias_whole():
     np.testing.assert_allclose(*both(model, net.samples()), atol=0.03)
 
 
+@pytest.mark.filterwarnings("ignore:.*never varied")
 @pytest.mark.parametrize("level", [0, 1])
 def test_a_tensor_that_is_always_zero(level):
     net = Network(x=SHAPE)
@@ -115,6 +116,7 @@ def test_padding_is_real_zero(layer, sign):
     np.testing.assert_allclose(*both(model, net.samples()), atol=0.08)
 
 
+@pytest.mark.filterwarnings("ignore:.*never varied")
 def test_products_that_saturate_sixteen_bits():
     net = Network(x=SHAPE)
     model = net.model(pointwise_conv(net, "x", [[-81, -80, 127]], [0]))
@@ -145,10 +147,23 @@ def test_bytes_quantize_with_no_loss_and_their_range_is_recorded(white):
     assert quantized.model.compilation["input_ranges"] == {"x": [dim.min(), dim.max()]}
 
 
-def test_a_channel_that_was_quiet_in_calibration_can_still_fire():
+ON_THE_WAY = {
+    "nothing": lambda net, x: x,
+    "a global pool": lambda net, x: net.GlobalAveragePool(x),
+    "a join and a pool": lambda net, x: net.AveragePool(
+        net.Slice(net.Concat(x, x, axis=1), [1], [3], [1]), kernel_shape=[2, 2]
+    ),
+    "interpolation": lambda net, x: net.Resize(x, "", [1.0, 1, 2, 2], mode="linear"),
+    "a gate": lambda net, x: net.Mul(x, net.Sigmoid(net.GlobalMaxPool(x))),
+}
+
+
+@pytest.mark.parametrize("between", ON_THE_WAY)
+def test_a_channel_that_was_quiet_in_calibration_can_still_fire(between):
     net = Network(x=SHAPE)
+    first = net.conv("x", 3, 4)  # A network's first layers have their peaks clipped on purpose.
     x = net.Relu(pointwise_conv(net, "x", [[4, 0, 0], [0, 4, 0]], [0, -2]))
-    model = net.model(pointwise_conv(net, x, [[1, 1]], [0]))
+    model = net.model(pointwise_conv(net, ON_THE_WAY[between](net, x), [[1, 1]], [0]), first)
     samples = net.samples(low=0)
     for (sample,) in samples:
         sample[:, 1] *= 0.51
