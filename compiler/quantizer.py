@@ -10,7 +10,7 @@ from axfuse.compiler.quantization import carried
 from axfuse.compiler.quantization.layout import input_info, output_info
 from axfuse.compiler.quantization.logits import find_logits
 from axfuse.compiler.quantization.lowering import lower
-from axfuse.compiler.quantization.scales import choose_scales
+from axfuse.compiler.quantization.scales import choose_scales, early_maps
 from axfuse.compiler.quantization.stages import Stage, find_stages
 from axfuse.compiler.quantization.statistics import Statistics
 from axfuse.compiler.quantization.survey import Survey
@@ -47,8 +47,9 @@ def quantize_model(
     facts = {"input_ranges": calibrated.input_ranges, "calibration_samples": calibrated.samples}
 
     def attempt(clipping_depth: float) -> tuple[Model, Report]:
+        early = early_maps(every_stage, statistics, clipping_depth)
         scales = {
-            node: choose_scales(region, stages[node], statistics, logits, survey, clipping_depth)
+            node: choose_scales(region, stages[node], statistics, logits, survey, early)
             | carried.carried_scales(region, stages[node], stated)
             for node, region in regions.items()
         }

@@ -1,6 +1,6 @@
 """Chooses each rounded tensor's scales and zero points. docs/arithmetic.md gives the reasons."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -63,7 +63,7 @@ def choose_scales(
     statistics: Mapping[Value, Statistics],
     logits: Mapping[Value, Mask],
     survey: Survey,
-    clipping_depth: float,
+    early: Container[Value],
 ) -> dict[Value, Quantization]:
     """The quantization of the region's inputs, and of each stage that computes new codes."""
     depthwise = _reaching(stages, [stage.inputs[0] for stage in stages if _is_depthwise(stage)])
@@ -75,7 +75,6 @@ def choose_scales(
         share = DEPTHWISE_MARGIN if value in depthwise else share
         return share + FEW_ELEMENTS / statistics[value].count
 
-    early = _early(stages, statistics, clipping_depth)
     ranges = {x: _input_range(statistics[x], margin(x)) for x in region.inputs}
     for stage in stages:
         value, given = stage.output, [ranges[x] for x in stage.inputs]
@@ -91,7 +90,7 @@ def choose_scales(
     return {value: found.quantization() for value, found in ranges.items()}
 
 
-def _early(
+def early_maps(
     stages: Sequence[Stage], statistics: Mapping[Value, Statistics], depth: float
 ) -> set[Value]:
     """The large maps near the input. Their peaks are sharp edges; later ones are the findings."""

@@ -148,12 +148,12 @@ def test_bytes_quantize_with_no_loss_and_their_range_is_recorded(white):
 
 
 ON_THE_WAY = {
-    "nothing": lambda net, x: x,
     "a global pool": lambda net, x: net.GlobalAveragePool(x),
     "a join and a pool": lambda net, x: net.AveragePool(
         net.Slice(net.Concat(x, x, axis=1), [1], [3], [1]), kernel_shape=[2, 2]
     ),
     "interpolation": lambda net, x: net.Resize(x, "", [1.0, 1, 2, 2], mode="linear"),
+    "nothing": lambda net, x: x,
     "a gate": lambda net, x: net.Mul(x, net.Sigmoid(net.GlobalMaxPool(x))),
 }
 
@@ -169,6 +169,20 @@ def test_a_channel_that_was_quiet_in_calibration_can_still_fire(between):
         sample[:, 1] *= 0.51
     unseen = np.float32([0.1, 0.7, 0])[:, None, None] * np.ones(SHAPE, np.float32)
     np.testing.assert_allclose(*both(model, samples, unseen), atol=0.04)
+
+
+def test_only_the_first_segment_counts_as_early():
+    net = Network(x=SHAPE, z=SHAPE)
+    x = net.Sin(net.conv(net.Relu(net.conv(net.Relu(net.conv("x", 3, 3)), 3, 3)), 3, 3))
+    # The second segment starts with a quiet channel, which clipping would silence.
+    weight = [[0, 0, 0, 4, 0, 0], [0, 0, 0, 0, 4, 0]]
+    y = net.Relu(pointwise_conv(net, net.Concat(x, "z", axis=1), weight, [0, -2]))
+    y = pointwise_conv(net, net.Relu(pointwise_conv(net, y, [[1, 1]], [0])), [[1]], [0])
+    samples = net.samples(low=0)
+    for _, z in samples:
+        z[:, 1] *= 0.51
+    unseen = np.float32([0.1, 0.7, 0])[:, None, None] * np.ones(SHAPE, np.float32)
+    np.testing.assert_allclose(*both(net.model(y), samples, unseen, unseen), atol=0.04)
 
 
 @pytest.mark.parametrize("groups", [1, 4])
