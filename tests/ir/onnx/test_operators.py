@@ -84,6 +84,11 @@ MODELLED = {
         strides=[2],
         ceil_mode=1,
     ),
+    "padded signal": lambda n, x: n.Pad(n.Pad(n.input(2, 3, 7), [0, 0, 1, 0, 0, 2]), [0, 1, 0] * 2),
+    "resized signal": lambda n, x: n.Resize(
+        n.Resize(n.input(2, 3, 7), "", [1.0, 1.0, 1.5]), "", "", [2, 3, 30], mode="linear"
+    ),
+    "signal's peak": lambda n, x: n.ReduceMax(n.input(2, 3, 7), [-1], keepdims=0),
     "channels-last resize": lambda n, x: n.Resize(x, "", [1.0, 2.0, 3.0, 1.0], mode="linear"),
     "resize by axes": lambda n, x: n.Resize(x, "", "", [5, 9], axes=[-1, 2]),
     "shape arithmetic": lambda n, x: n.Reshape(
@@ -93,6 +98,8 @@ MODELLED = {
 OPAQUE = {
     "reflection": lambda n, x: n.Pad(x, [0, 0, 1, 1, 0, 0, 1, 1], mode="reflect"),
     "crop": lambda n, x: n.Pad(x, [0, 0, -1, 1, 0, 0, 1, 1]),
+    "signal padded by axes": lambda n, x: n.Pad(n.input(2, 3, 7), [1, 2], "", [-1]),
+    "mean of each token": lambda n, x: n.ReduceMean(n.input(2, 3, 7), [-1]),
     "cubic": lambda n, x: n.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="cubic"),
     "antialias": lambda n, x: n.Resize(x, "", [1.0, 1.0, 0.5, 0.5], mode="linear", antialias=1),
     "pool indices": lambda n, x: n.MaxPool(x, kernel_shape=[2, 2], results=2)[1],
