@@ -24,7 +24,7 @@ MARGIN, DEPTHWISE_MARGIN, OUTPUT_MARGIN = 0.25, 0.125, 1.0
 # A channel that has shown fewer elements than this says little about its own range.
 FEW_ELEMENTS = 256
 # Past this many channels, each stands for something rarer, which calibration is less sure to meet.
-MANY_CHANNELS = 256
+MANY_CHANNELS = 128
 OUTPUT_HEADROOM = 1.125
 # A range may grow by this factor, to put a code on a value that is common.
 STRETCH = 1.125
