@@ -25,7 +25,7 @@ _SIGNATURES = {
 _MEMBERS = {
     "archive_format": "a PyTorch .pt2 program; open it with op.pt2_model",
     "data.pkl": _CHECKPOINT,
-    ".toml": "a compiled model or a pipeline package; open it with op.load",
+    ".toml": "a compiled model or a pipeline package; open it with `axfuse inspect` or op.load",
 }
 
 

@@ -177,7 +177,10 @@ def describe_foreign(members: Members) -> str:
         )
     if any(name.endswith("data.pkl") for name in members):
         return "it is a PyTorch checkpoint; export it to ONNX, and compile that with compiler.build"
-    return f"it has no {MANIFEST}, so axfuse did not compile it; make an .axm with compiler.build"
+    return (
+        f"it has no {MANIFEST}, so axfuse did not compile it; "
+        "make an .axm with `axfuse compile` or compiler.build"
+    )
 
 
 def _model(manifest: Table, members: Members, lenient: bool) -> Model:
