@@ -98,6 +98,17 @@ class _Grower:
         kind = self.draw(st.sampled_from(["MaxPool", "AveragePool"]))
         return _Map(self.net.node(kind, x.name, kernel_shape=[3, 3], pads=[1] * 4), x.shape)
 
+    def same_max_pool(self, x: _Map) -> _Map:
+        """As ports of TensorFlow write it. Only the lowest float can never win."""
+        value = self.draw(st.sampled_from([-math.inf, 0.0]))
+        y = self.net.Pad(x.name, [0, 0, 0, 0, 0, 0, 1, 1], value)
+        return _Map(self.net.MaxPool(y, kernel_shape=[2, 2]), x.shape)
+
+    def flat_mean(self, x: _Map) -> _Map:
+        y = self.net.GlobalAveragePool(self.net.Reshape(x.name, (*x.shape[:2], -1)))
+        shape = (*x.shape[:2], 1, 1)
+        return _Map(self.net.Reshape(y, shape), shape)
+
     def transpose(self, x: _Map) -> _Map:
         order = self.draw(st.permutations(range(4)))
         return _Map(self.net.Transpose(x.name, perm=order), tuple(x.shape[i] for i in order))
