@@ -156,9 +156,8 @@ class _Trace:
         """The result is a series of periods, each with a run of elements from every input."""
         runs = [math.prod(value.type.dims[axis:]) for value in node.inputs]
         ends, period = np.cumsum(runs), sum(runs)
-        owners = _same_in_every_row(
-            _divmod(lines, period)[1], lambda x: np.searchsorted(ends, x, "right")
-        )
+        within = lines if period == node.output.type.size else _divmod(lines, period)[1]
+        owners = _same_in_every_row(within, lambda x: np.searchsorted(ends, x, "right"))
         parts = {}
         for owner in set(owners.tolist()):
             own = lines[owners == owner]
@@ -232,8 +231,9 @@ class _Trace:
         dims = value.type.dims
         axis = self.channel_axis % len(dims)
         stride = math.prod(dims[axis + 1 :])
-        channels = _same_in_every_row(_divmod(lines // stride, dims[axis])[1], np.asarray)
+        channels = lines[:, 0] // stride % dims[axis]
         pixels, places = _distinct(lines - channels[:, None] * stride)
+        _same_in_every_row(pixels // stride % dims[axis], np.asarray)  # So all are in channel 0.
         for first, channel, place in zip(lines[:, 0], channels.tolist(), places, strict=True):
             self.built[value, first] = _Column(self.read_matrix, len(self.reads), len(self.reads))
             self.reads.append(Read(self.graph.inputs.index(value), channel, pixels[place]))
@@ -259,7 +259,7 @@ def _numbered(value: Value) -> Array:
 def _divmod(numbers: Array, divisor: int) -> tuple[Array, Array]:
     """NumPy vectorizes a division by one number, but not a remainder."""
     quotients = numbers // divisor
-    return quotients, numbers - quotients * divisor
+    return quotients, quotients * -divisor + numbers  # In this order, one temporary serves both.
 
 
 def _distinct(lines: Array) -> tuple[Array, Array]:

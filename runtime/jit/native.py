@@ -101,10 +101,17 @@ def _generated(generate: Generator, isa: Isa, *settings: Hashable) -> Function:
 @cache
 def _version(module: str) -> str:
     """A digest of this toolkit, the IR's definitions, and the folder that holds `module`."""
-    folders = Path(__file__).parent, Path(inspect.getfile(sys.modules[module])).parent
-    sources = [path for folder in folders for path in sorted(folder.glob("*.py"))]
-    sources += sorted(Path(inspect.getfile(ir)).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    toolkit, own, definitions = (
+        Path(inspect.getfile(sys.modules[name])).parent for name in (__name__, module, ir.__name__)
+    )
+    return _digest(toolkit, "*.py") + _digest(own, "*.py") + _digest(definitions, "**/*.py")
+
+
+@cache
+def _digest(folder: Path, pattern: str) -> str:
+    return hashlib.sha256(
+        b"".join(x.read_bytes() for x in sorted(folder.glob(pattern)))
+    ).hexdigest()
 
 
 def _signature(function: Function) -> str:
