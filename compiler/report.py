@@ -49,8 +49,10 @@ class Report:
     def _monotony(self) -> str:
         if not self.unvaried:
             return ""
+        first, *others = self.unvaried
+        names = f"{first!r} and {len(others)} more" if others else repr(first)
         return (
-            f"{', '.join(map(repr, self.unvaried))} never varied in calibration, so other values "
+            f"{names} never varied in calibration, so other values "
             "will be clipped there; calibrate on typical inputs, not on zeros or placeholders"
         )
 
