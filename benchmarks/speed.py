@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -151,18 +150,15 @@ def start(contest: Contest, rounds: int) -> None:
         np.save(frame := f"{folder}/frame.npy", contest.frames()[0])
         settings = os.environ | {"AXFUSE_THREADS": "1", "AXFUSE_CACHE_DIR": folder}
         entrants = {"axfuse, cold cache": contest.axm, "axfuse": contest.axm} | contest.files
-        for name, path in entrants.items():
-            script, runtime = (
-                Path(__file__).with_name("first_result.py"),
-                name.split()[0].strip(","),
-            )
-            command = [sys.executable, str(script), runtime, str(path), frame]
-            runs = [
-                subprocess.check_output(command, env=settings, text=True).split()
-                for _ in range(1 if "cold" in name else 3)
-            ]
-            seconds, megabytes = (statistics.median(float(run[i]) for run in runs) for i in (0, 1))
-            print(f"  {name}: first result in {seconds:.2f} s, peak {megabytes:.0f} MB", flush=True)
+        script = Path(__file__).with_name("first_result.py")
+        runs: dict[str, list[list[str]]] = {name: [] for name in entrants}
+        cold, *warm = entrants
+        for name in [cold, *warm * rounds]:
+            command = [sys.executable, script, name.split()[0].strip(","), entrants[name], frame]
+            runs[name].append(subprocess.check_output(command, env=settings, text=True).split())
+    for name, figures in runs.items():
+        seconds, megabytes = np.median(np.array(figures, float), axis=0)
+        print(f"  {name}: first result in {seconds:.2f} s, peak {megabytes:.0f} MB", flush=True)
 
 
 def by_layer(contest: Contest, rounds: int) -> None:
