@@ -7,6 +7,7 @@ import pytest
 from hypothesis import strategies as st
 
 from axfuse.ir.graph import Builder
+from axfuse.ir.onnx.reader import from_onnx
 from axfuse.ir.types import tensor
 from axfuse.passes.fusions import BUILT_IN
 from axfuse.passes.fusions.head import chain_image_steps, fuse_head, fuse_head_with_preamble
@@ -24,12 +25,23 @@ from axfuse.passes.testing import (
     detectors,
     preprocessors,
 )
-from axfuse.passes.testing.models import _buffer_for, _model, _through_device, with_preamble
-from axfuse.passes.testing.sequences import before_a_model
+from axfuse.passes.testing.models import (
+    _buffer_for,
+    _model,
+    _through_device,
+    with_postamble,
+    with_preamble,
+)
+from axfuse.passes.testing.sequences import before_a_model, yolo_forms
 from axfuse.runtime import op
 from support.onnx_models import Net
 
-first_output_only = detectors().map(lambda p: op.seq(p.steps[0], op.itemgetter(0)))
+first_output_only = yolo_forms().map(
+    lambda form: op.seq(
+        with_postamble(from_onnx(replace(form, algo="yolov8", task="segment").tail()).graph),
+        op.itemgetter(0),
+    )
+)
 
 
 @st.composite
