@@ -20,8 +20,8 @@ from common import (
 
 from axfuse import compiler
 from axfuse.cli.eval.metrics import CONFIDENCE, OVERLAP, TRUTH_FROM, box_scores
+from axfuse.ir.dialects.vision.image import Image, find_images, read_image
 from axfuse.ir.types import Array
-from axfuse.ir.vision.image import Image, find_images, read_image
 from axfuse.runtime import op
 
 THRESHOLD, IOU = CONFIDENCE, OVERLAP

@@ -19,7 +19,7 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
 
 from axfuse import compiler
-from axfuse.ir.onnx.session import open_session
+from axfuse.ir.dialects.onnx.session import open_session
 from axfuse.runtime import op
 
 JOINS = {"Add", "Sub", "Mul", "Min", "Max", "Sum", "Mean", "Concat"}

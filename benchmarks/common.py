@@ -14,8 +14,8 @@ import cv2
 
 from axfuse import compiler
 from axfuse.cli.presets import Preset, preprocessing
+from axfuse.ir.dialects.vision.image import find_images, read_image
 from axfuse.ir.types import Array
-from axfuse.ir.vision.image import find_images, read_image
 from axfuse.runtime import op
 from axfuse.runtime.jit.isa import select_isa
 

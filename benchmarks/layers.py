@@ -13,8 +13,8 @@ from functools import partial
 
 import numpy as np
 
-from axfuse.ir.device.boundary import DeviceSegment
-from axfuse.ir.device.layers import Conv
+from axfuse.ir.dialects.device.boundary import DeviceSegment
+from axfuse.ir.dialects.device.layers import Conv
 from axfuse.runtime import op
 from axfuse.runtime.emulator.dot import dot_of
 from axfuse.runtime.emulator.kernel import Step, layer

@@ -6,8 +6,8 @@ from common import CALIBRATION, YOLOV8N, machine, race, use_threads
 
 from axfuse import compiler
 from axfuse.cli.presets import preprocessing
-from axfuse.ir.device.boundary import DeviceSegment
-from axfuse.ir.vision.image import find_images
+from axfuse.ir.dialects.device.boundary import DeviceSegment
+from axfuse.ir.dialects.vision.image import find_images
 from axfuse.runtime import emulator
 
 SIZES = (320, 640, 1280)

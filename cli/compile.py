@@ -22,7 +22,7 @@ from axfuse.cli.source import Source
 from axfuse.cli.terminal import announce, say, say_json, waiting
 from axfuse.compiler.api import QuantizedModel
 from axfuse.compiler.samples import list_folder
-from axfuse.ir.vision.image import read_image
+from axfuse.ir.dialects.vision.image import read_image
 from axfuse.runtime import op
 from axfuse.runtime.formats import axm
 from axfuse.runtime.formats.manifest import parse

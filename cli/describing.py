@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from axfuse.ir.device.boundary import Segment, Transfer
+from axfuse.ir.dialects.device.boundary import Segment, Transfer
 from axfuse.ir.graph import Node
 from axfuse.ir.model import Model
 from axfuse.ir.types import TensorType

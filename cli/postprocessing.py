@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from axfuse.cli.metadata import class_names, class_type, literal
-from axfuse.ir.vision.decoding import FORMATS
+from axfuse.ir.dialects.vision.decoding import FORMATS
 from axfuse.runtime import op
 
 Shapes: TypeAlias = Sequence[tuple[int, ...]]

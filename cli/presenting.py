@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from axfuse.ir.types import Array, TensorType
-from axfuse.ir.vision.drawing import draw_results
-from axfuse.ir.vision.results import DetectedObject, Result, as_plain
 from axfuse.runtime.formats.archive import write_file
+from axfuse.runtime.results.drawing import draw_results
+from axfuse.runtime.results.objects import DetectedObject, Result, as_plain
 
 _FAR_OUTSIDE = 2
 

@@ -16,14 +16,14 @@ from axfuse.cli.presets import whole_pipeline
 from axfuse.cli.saving import ResultFolder
 from axfuse.cli.terminal import say, say_json, with_progress
 from axfuse.compiler.samples import find_arrays, read_file
+from axfuse.ir.dialects.vision.decoding import Decoder
+from axfuse.ir.dialects.vision.geometry import ImageOperator
+from axfuse.ir.dialects.vision.image import SUFFIXES, find_images, read_image
 from axfuse.ir.types import Array
-from axfuse.ir.vision.decoding import Decoder
-from axfuse.ir.vision.geometry import ImageOperator
-from axfuse.ir.vision.image import SUFFIXES, find_images, read_image
-from axfuse.ir.vision.results import as_plain
 from axfuse.runtime import op
 from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.pipeline.base import Pipeline
+from axfuse.runtime.results.objects import as_plain
 
 _STILL = SUFFIXES - {".gif"}  # A GIF may be animated.
 _Item = TypeVar("_Item")

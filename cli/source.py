@@ -6,9 +6,9 @@ from pathlib import Path
 
 from axfuse.compiler.importer import model_inputs
 from axfuse.compiler.pytorch.frontend import is_pytorch
-from axfuse.ir.onnx.files import load_onnx
 from axfuse.ir.types import TensorType
 from axfuse.runtime import op
+from axfuse.runtime.formats.onnx_files import load_onnx
 from axfuse.runtime.models.base import ModelOperator
 
 

@@ -13,7 +13,7 @@ from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.interpreter import evaluate, run
 from axfuse.ir.model import Model
 from axfuse.ir.types import Array
-from axfuse.runtime.kernels.selection import select_kernel
+from axfuse.runtime.kernels.dispatch import select_kernel
 
 _RANKED = 4
 # Below this many elements in every tensor, NumPy is done before the emulator's code is generated.

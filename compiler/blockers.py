@@ -2,16 +2,16 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from axfuse.ir.dialects.onnx import protos
+from axfuse.ir.dialects.onnx.control import MOST_TRIPS
+from axfuse.ir.dialects.onnx.dependence import SELECTING, deciding_inputs
+from axfuse.ir.dialects.onnx.host import HostSegment
+from axfuse.ir.dialects.onnx.opaque import Opaque, opaque_op_type
+from axfuse.ir.dialects.onnx.session import open_session
+from axfuse.ir.dialects.onnx.writer import to_onnx
+from axfuse.ir.dialects.tensor.pointwise import Constant
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Node, Value
-from axfuse.ir.onnx import protos
-from axfuse.ir.onnx.control import MOST_TRIPS
-from axfuse.ir.onnx.dependence import SELECTING, deciding_inputs
-from axfuse.ir.onnx.host import HostSegment
-from axfuse.ir.onnx.opaque import Opaque, opaque_op_type
-from axfuse.ir.onnx.session import open_session
-from axfuse.ir.onnx.writer import to_onnx
-from axfuse.ir.tensor.pointwise import Constant
 from axfuse.ir.types import Array
 from axfuse.passes.partition.order import downstream, upstream
 

@@ -10,10 +10,10 @@ from axfuse.compiler.probing import Probe
 from axfuse.compiler.quantization.statistics import PIXEL_STEPS, Statistics
 from axfuse.compiler.quantization.survey import Survey
 from axfuse.compiler.samples import Sample, in_batches
+from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Value
-from axfuse.ir.signature import Signature
-from axfuse.ir.threads import thread_count
+from axfuse.ir.support.threads import thread_count
 from axfuse.ir.types import Array
 
 # The samples in flight hold their watched tensors, and onnxruntime about as much again.

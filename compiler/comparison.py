@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from axfuse.ir.dialects.tensor.movement import Concat
 from axfuse.ir.graph import Graph, Value
-from axfuse.ir.tensor.movement import Concat
 from axfuse.ir.types import Array
 
 COLLAPSED_DB, EXACT_DB = 4.0, 200.0

@@ -14,19 +14,19 @@ from axfuse.compiler.placement import Placement
 from axfuse.compiler.probing import Probe
 from axfuse.compiler.report import Report
 from axfuse.compiler.samples import Sample
-from axfuse.ir.device.boundary import Segment, Transfer, add_segment
-from axfuse.ir.device.foreign import ForeignSegment, Label, labels, locate
+from axfuse.ir.dialects.device.boundary import Segment, Transfer, add_segment
+from axfuse.ir.dialects.device.foreign import ForeignSegment, Label, labels, locate
+from axfuse.ir.dialects.onnx.reader import from_onnx
+from axfuse.ir.dialects.onnx.writer import to_onnx
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Builder, Graph, Value
 from axfuse.ir.model import Model
-from axfuse.ir.onnx.files import load_onnx
-from axfuse.ir.onnx.reader import from_onnx
-from axfuse.ir.onnx.writer import to_onnx
 from axfuse.ir.types import Array
 from axfuse.ir.verifier import verify
 from axfuse.passes.partition import gather_host_nodes
 from axfuse.runtime.backends.base import Backend, Description
 from axfuse.runtime.backends.registry import get_backend
+from axfuse.runtime.formats.onnx_files import load_onnx
 
 _Tensors: TypeAlias = list[tuple[str, Value]]
 """Values under the names that the other compiler knows them by."""

@@ -8,13 +8,13 @@ from typing import Any, Protocol, TypeAlias
 
 from onnx import ModelProto
 
+from axfuse.ir.dialects.onnx.protos import external_tensors, nested_nodes
+from axfuse.ir.dialects.onnx.reader import from_onnx, inputs_of
+from axfuse.ir.dialects.onnx.storage import with_plain_storage
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.model import Model
-from axfuse.ir.onnx.files import external_tensors, load_onnx
-from axfuse.ir.onnx.protos import nested_nodes
-from axfuse.ir.onnx.reader import from_onnx, inputs_of
-from axfuse.ir.onnx.storage import with_plain_storage
 from axfuse.ir.types import TensorType
+from axfuse.runtime.formats.onnx_files import load_onnx
 
 
 class TorchModel(Protocol):

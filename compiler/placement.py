@@ -11,12 +11,13 @@ from axfuse.compiler.importer import SourceModel, import_model, model_inputs
 from axfuse.compiler.prequantized import carries_scales, rounding_as_clips
 from axfuse.compiler.pytorch.frontend import Ending, convert, is_pytorch
 from axfuse.compiler.samples import Sample, read_example
+from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.graph import Graph, Node
 from axfuse.ir.model import Model
-from axfuse.ir.signature import Signature
+from axfuse.passes.legalize import legalize
 from axfuse.passes.manager import run_passes
 from axfuse.passes.partition import DeviceRegion, Partition, partition
-from axfuse.passes.simplify import legalize, simplify
+from axfuse.passes.simplify import simplify
 from axfuse.passes.target import Target
 from axfuse.runtime.backends.registry import get_backend
 

@@ -10,12 +10,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from axfuse.ir.dialects.onnx.opaque import opaque_op_type
+from axfuse.ir.dialects.tensor.movement import Movement
+from axfuse.ir.dialects.tensor.pointwise import Constant, Max, Min
+from axfuse.ir.dialects.tensor.spatial import MaxPool, Resize
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Builder, Graph, Node, Value
-from axfuse.ir.onnx.opaque import opaque_op_type
-from axfuse.ir.tensor.movement import Movement
-from axfuse.ir.tensor.pointwise import Constant, Max, Min
-from axfuse.ir.tensor.spatial import MaxPool, Resize
 from axfuse.ir.types import Array
 
 Bounds: TypeAlias = tuple[float, float]

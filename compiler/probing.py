@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from axfuse.ir.dialects.onnx.host import HostSegment
+from axfuse.ir.dialects.onnx.session import open_session
+from axfuse.ir.dialects.onnx.writer import to_onnx
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.interpreter import as_result, run
-from axfuse.ir.onnx.host import HostSegment
-from axfuse.ir.onnx.session import open_session
-from axfuse.ir.onnx.writer import to_onnx
 from axfuse.ir.types import Array
 from axfuse.passes.partition import pieces
 

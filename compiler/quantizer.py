@@ -17,7 +17,7 @@ from axfuse.compiler.quantization.survey import Survey
 from axfuse.compiler.report import Report
 from axfuse.compiler.samples import Sample
 from axfuse.compiler.selection import Selection
-from axfuse.ir.device.boundary import Depad, Dequantize, DeviceSegment, Pad, Quantize
+from axfuse.ir.dialects.device.boundary import Depad, Dequantize, DeviceSegment, Pad, Quantize
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.model import Model

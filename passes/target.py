@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from axfuse.ir.dialects.onnx.opaque import Opaque
+from axfuse.ir.dialects.tensor import pointwise as pw
+from axfuse.ir.dialects.tensor.movement import Concat, Slice
+from axfuse.ir.dialects.tensor.spatial import AveragePool, Conv, ConvTranspose, MaxPool, Pad, Resize
 from axfuse.ir.graph import Node
-from axfuse.ir.onnx.opaque import Opaque
 from axfuse.ir.operator import Operator
-from axfuse.ir.tensor import pointwise as pw
-from axfuse.ir.tensor.movement import Concat, Slice
-from axfuse.ir.tensor.spatial import AveragePool, Conv, ConvTranspose, MaxPool, Pad, Resize
 
 Shape: TypeAlias = tuple[int, ...]
 Constraint: TypeAlias = Callable[..., str | None]

@@ -1,8 +1,8 @@
 """Loads compiled models, and runs pipelines built from `op`."""
 
-from axfuse.ir.device.boundary import TensorInfo
+from axfuse.ir.dialects.device.boundary import TensorInfo
+from axfuse.ir.dialects.vision.image import Image
 from axfuse.ir.errors import FormatError
-from axfuse.ir.vision.image import Image
 from axfuse.runtime import device_config, op, scheduler
 from axfuse.runtime.device_config import BoardConfig, DeviceConfig
 from axfuse.runtime.formats.manifest import IncompatibleAxeError

@@ -3,19 +3,38 @@
 Each operator is a class, which fusion rules match, and has a snake_case name, which pipelines use.
 """
 
+from axfuse.ir.dialects.pipeline.routing import (
+    Constant,
+    Function,
+    Identity,
+    ItemGetter,
+    Pack,
+    Unpack,
+)
+from axfuse.ir.dialects.vision.boxes import Nms, ToImageSpace
+from axfuse.ir.dialects.vision.color import ColorConvert
+from axfuse.ir.dialects.vision.cropping import CropRoi
+from axfuse.ir.dialects.vision.decoding import DecodeDetections, DecodePose, DecodeSegmentation
+from axfuse.ir.dialects.vision.geometry import frame_context
+from axfuse.ir.dialects.vision.masks import ProtoToMask
+from axfuse.ir.dialects.vision.ranking import Softmax, TopK
+from axfuse.ir.dialects.vision.resizing import CenterCrop, Letterbox, Resize
+from axfuse.ir.dialects.vision.scaling import (
+    LinearScaling,
+    Normalize,
+    ToDtype,
+    ToImageTensor,
+    ToTensor,
+)
 from axfuse.ir.operator import Operator
-from axfuse.ir.plumbing import Constant, Function, Identity, ItemGetter, Pack, Unpack
-from axfuse.ir.vision.boxes import Nms, ToImageSpace
-from axfuse.ir.vision.classes import CocoClasses, ImagenetClasses
-from axfuse.ir.vision.color import ColorConvert
-from axfuse.ir.vision.cropping import CropRoi
-from axfuse.ir.vision.decoding import DecodeDetections, DecodePose, DecodeSegmentation
-from axfuse.ir.vision.geometry import frame_context
-from axfuse.ir.vision.labelling import AxClassification, AxDetection, AxPose, AxSegmentation
-from axfuse.ir.vision.masks import ProtoToMask
-from axfuse.ir.vision.ranking import Softmax, TopK
-from axfuse.ir.vision.resizing import CenterCrop, Letterbox, Resize
-from axfuse.ir.vision.results import (
+from axfuse.runtime.formats.manifest import IncompatibleAxeError
+from axfuse.runtime.loading import load
+from axfuse.runtime.models.onnx import onnx_model
+from axfuse.runtime.models.pt2 import pt2_model
+from axfuse.runtime.pipeline.structure import ForEach, Par, Seq
+from axfuse.runtime.results.classes import CocoClasses, ImagenetClasses
+from axfuse.runtime.results.labelling import AxClassification, AxDetection, AxPose, AxSegmentation
+from axfuse.runtime.results.objects import (
     BBox,
     Classification,
     DetectedObject,
@@ -23,13 +42,7 @@ from axfuse.ir.vision.results import (
     PoseObject,
     SegmentedObject,
 )
-from axfuse.ir.vision.scaling import LinearScaling, Normalize, ToDtype, ToImageTensor, ToTensor
-from axfuse.ir.vision.selecting import Filter, SortBy
-from axfuse.runtime.formats.manifest import IncompatibleAxeError
-from axfuse.runtime.loading import load
-from axfuse.runtime.models.onnx import onnx_model
-from axfuse.runtime.models.pt2 import pt2_model
-from axfuse.runtime.pipeline.structure import ForEach, Par, Seq
+from axfuse.runtime.results.selecting import Filter, SortBy
 
 seq = Seq
 par = Par

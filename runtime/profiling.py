@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from axfuse.ir.device.boundary import Segment
+from axfuse.ir.dialects.device.boundary import Segment
 from axfuse.ir.graph import Node
-from axfuse.ir.threads import process_lock
+from axfuse.ir.support.threads import process_lock
 
 
 class Profile:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from axfuse import compiler
-from axfuse.ir.vision.image import find_images
+from axfuse.ir.dialects.vision.image import find_images
 from axfuse.runtime import op
 from support.pipelines import assert_same_rows, kinds, prepare
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axfuse.cli.eval.metrics import Record, box_records
+from axfuse.ir.dialects.vision.geometry import Extent
 from axfuse.ir.types import Array
-from axfuse.ir.vision.geometry import Extent
-from axfuse.ir.vision.labelling import AxPose, AxSegmentation
-from axfuse.ir.vision.results import DetectedObject, PoseObject, SegmentedObject, class_number
+from axfuse.runtime.results.labelling import AxPose, AxSegmentation
+from axfuse.runtime.results.objects import DetectedObject, PoseObject, SegmentedObject, class_number
 
 # Scaling keeps overlaps as they are, so photos of any size cost the same.
 _MASK_SIDE = 320

@@ -14,17 +14,17 @@ from axfuse.cli.eval.folders import read_class_folders
 from axfuse.cli.eval.labels import Classes, Labels, some
 from axfuse.cli.eval.yolo import find_yolo, read_yolo
 from axfuse.cli.metadata import class_names
+from axfuse.ir.dialects.vision.boxes import Nms
+from axfuse.ir.dialects.vision.decoding import DecodeDetections, DecodePose, Decoder
+from axfuse.ir.dialects.vision.geometry import Extent
+from axfuse.ir.dialects.vision.ranking import TopK
 from axfuse.ir.types import Array
-from axfuse.ir.vision.boxes import Nms
-from axfuse.ir.vision.decoding import DecodeDetections, DecodePose, Decoder
-from axfuse.ir.vision.geometry import Extent
-from axfuse.ir.vision.labelling import AxClassification, Labelling
-from axfuse.ir.vision.ranking import TopK
-from axfuse.ir.vision.results import Classification, DetectedObject, class_number
 from axfuse.runtime import op
 from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.models.compiled import CompiledModel
 from axfuse.runtime.pipeline.base import Pipeline
+from axfuse.runtime.results.labelling import AxClassification, Labelling
+from axfuse.runtime.results.objects import Classification, DetectedObject, class_number
 
 _Kind = TypeVar("_Kind")
 

@@ -16,14 +16,15 @@ from axfuse.cli.presets import PIPELINE_KEY, PRESET_KEY, Preset
 from axfuse.cli.recipe import read_recipe, with_load_step
 from axfuse.compiler.config import CompilerConfig
 from axfuse.compiler.samples import Preprocess, read_file
+from axfuse.ir.dialects.onnx.protos import external_tensors
+from axfuse.ir.dialects.onnx.reader import inputs_of
+from axfuse.ir.dialects.vision.image import SUFFIXES
 from axfuse.ir.errors import FormatError
-from axfuse.ir.onnx.files import external_tensors, load_onnx
-from axfuse.ir.onnx.reader import inputs_of
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array
-from axfuse.ir.vision.image import SUFFIXES
 from axfuse.runtime.formats import archive
 from axfuse.runtime.formats.manifest import parse
+from axfuse.runtime.formats.onnx_files import load_onnx
 from axfuse.runtime.formats.table import Table, blaming
 
 _PYTHON_ONLY = {"passes", "sample_inputs", "output_axm_format"}

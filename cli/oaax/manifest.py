@@ -5,12 +5,12 @@ from typing import Any
 
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
+from axfuse.ir.dialects.onnx.host import HostSegment
+from axfuse.ir.dialects.onnx.protos import read_type
 from axfuse.ir.errors import CompileError
 from axfuse.ir.model import Model
-from axfuse.ir.onnx.host import HostSegment
-from axfuse.ir.onnx.protos import read_type
 from axfuse.ir.types import TensorType
-from axfuse.passes.partition.selection import macs
+from axfuse.passes.partition.assignment import macs
 
 _ELEMENT_TYPES = {*range(1, 8), *range(9, 14), 16}
 

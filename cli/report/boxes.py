@@ -7,8 +7,8 @@ from itertools import groupby
 
 from axfuse.compiler.placement import Placement
 from axfuse.compiler.quantization.stages import find_stages
+from axfuse.ir.dialects.onnx.opaque import Opaque
 from axfuse.ir.graph import Node, Value
-from axfuse.ir.onnx.opaque import Opaque
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from axfuse.ir.vision.drawing import draw_results
-from axfuse.ir.vision.image import Image, read_image
-from axfuse.ir.vision.results import Names
+from axfuse.ir.dialects.vision.image import Image, read_image
+from axfuse.runtime.results.drawing import draw_results
+from axfuse.runtime.results.objects import Names
 
 _MOST_PHOTOS, _LONGEST_SIDE = 4, 720
 

@@ -13,9 +13,9 @@ import torch
 
 from axfuse.compiler.importer import fixed_shape
 from axfuse.compiler.samples import Sample
+from axfuse.ir.dialects.onnx.reader import with_shapes
+from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.errors import CompileError, FormatError
-from axfuse.ir.onnx.reader import with_shapes
-from axfuse.ir.signature import Signature
 from axfuse.ir.types import UNKNOWN, Array, TensorType
 from axfuse.runtime.models.pt2 import ON_THE_CPU, arguments, load_program, signature_of
 

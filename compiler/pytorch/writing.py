@@ -9,8 +9,8 @@ import torch
 from onnx import ModelProto
 
 from axfuse.compiler.pytorch.capturing import first_line
+from axfuse.ir.dialects.onnx.protos import messages
 from axfuse.ir.errors import CompileError
-from axfuse.ir.onnx.files import messages
 
 _NOTES = {"metadata_props", "doc_string"}
 

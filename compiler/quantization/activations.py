@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from axfuse.compiler.quantization.terms import Constant, Term
+from axfuse.ir.dialects.tensor import pointwise
 from axfuse.ir.operator import Operator
-from axfuse.ir.tensor import pointwise
 
 # erf(x) is within 0.00004 of tanh(x * polynomial(x²)) up to the limit, and 1 from there on.
 _ERF_COEFFICIENTS = (1.12814337, 0.10408122, -0.00178649)

@@ -8,10 +8,10 @@ import numpy as np
 from axfuse.compiler.prequantized import Bounds, only_selects
 from axfuse.compiler.quantization.scales import Range
 from axfuse.compiler.quantization.stages import Stage, rounded
+from axfuse.ir.dialects.tensor import pointwise as pw
+from axfuse.ir.dialects.tensor.spatial import AveragePool, Pad, Resize
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Node, Value
-from axfuse.ir.tensor import pointwise as pw
-from axfuse.ir.tensor.spatial import AveragePool, Pad, Resize
 from axfuse.ir.types import Quantization
 
 # Monotonic in each input on either side of 0, so the extremes lie at the inputs' ends or at 0.

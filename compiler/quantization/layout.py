@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from axfuse.ir.device import layers
-from axfuse.ir.device.boundary import TensorInfo
+from axfuse.ir.dialects.device import layers
+from axfuse.ir.dialects.device.boundary import TensorInfo
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.types import Padding, Quantization
 from axfuse.passes.target import Target

@@ -6,9 +6,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from axfuse.ir.dialects.tensor.movement import Movement
+from axfuse.ir.dialects.tensor.pointwise import Sigmoid
 from axfuse.ir.graph import Graph, Node, Value
-from axfuse.ir.tensor.movement import Movement
-from axfuse.ir.tensor.pointwise import Sigmoid
 
 Mask: TypeAlias = NDArray[np.bool_]
 

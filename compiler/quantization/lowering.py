@@ -15,12 +15,12 @@ from axfuse.compiler.quantization.survey import Survey
 from axfuse.compiler.quantization.terms import Steps, Term
 from axfuse.compiler.quantization.transposed import as_blockwise
 from axfuse.compiler.quantization.weights import Weights, kept_weights, quantize_weights
-from axfuse.ir.device import layers
-from axfuse.ir.device.formula import Formula
+from axfuse.ir.dialects.device import layers
+from axfuse.ir.dialects.device.formula import Formula
+from axfuse.ir.dialects.tensor import movement, spatial
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Builder, Graph, Value
 from axfuse.ir.operator import Operator
-from axfuse.ir.tensor import movement, spatial
 from axfuse.ir.types import Array, Quantization, TensorType
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from axfuse.compiler.quantization.statistics import Statistics
-from axfuse.ir.tensor.spatial import Conv
+from axfuse.ir.dialects.tensor.spatial import Conv
 from axfuse.ir.types import Array
 
 # This many products of whole numbers up to 255 add up exactly in float32. So the sums don't depend

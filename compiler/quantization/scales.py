@@ -10,11 +10,11 @@ from axfuse.compiler.quantization.logits import Mask
 from axfuse.compiler.quantization.stages import Stage, rounded
 from axfuse.compiler.quantization.statistics import Statistics
 from axfuse.compiler.quantization.survey import Survey
+from axfuse.ir.dialects.tensor.movement import Slice
+from axfuse.ir.dialects.tensor.pointwise import HardSigmoid, Sigmoid
+from axfuse.ir.dialects.tensor.spatial import AveragePool, Conv, ConvTranspose, Resize
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.interpreter import evaluate
-from axfuse.ir.tensor.movement import Slice
-from axfuse.ir.tensor.pointwise import HardSigmoid, Sigmoid
-from axfuse.ir.tensor.spatial import AveragePool, Conv, ConvTranspose, Resize
 from axfuse.ir.types import Array, Quantization
 
 # How far a channel may stray on unseen data, as a share of its calibrated range. Room is dear

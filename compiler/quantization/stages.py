@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from axfuse.ir.dialects.tensor.pointwise import Pointwise
+from axfuse.ir.dialects.tensor.spatial import AveragePool, Conv, ConvTranspose, Resize
 from axfuse.ir.graph import Graph, Node, Value
-from axfuse.ir.tensor.pointwise import Pointwise
-from axfuse.ir.tensor.spatial import AveragePool, Conv, ConvTranspose, Resize
 
 
 @dataclass(frozen=True, eq=False)

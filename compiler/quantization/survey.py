@@ -10,8 +10,8 @@ from axfuse.compiler.quantization.patches import Patches
 from axfuse.compiler.quantization.stages import Stage
 from axfuse.compiler.quantization.statistics import Statistics
 from axfuse.compiler.quantization.transposed import as_blockwise
+from axfuse.ir.dialects.tensor.spatial import Conv, ConvTranspose
 from axfuse.ir.graph import Value
-from axfuse.ir.tensor.spatial import Conv, ConvTranspose
 from axfuse.ir.types import Array
 
 

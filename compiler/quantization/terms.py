@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from axfuse.ir.device.formula import Formula, Step
+from axfuse.ir.dialects.device.formula import Formula, Step
 from axfuse.ir.types import Array, Quantization
 
 Constant: TypeAlias = float | Array

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from axfuse.ir.tensor.spatial import Conv, ConvTranspose
-from axfuse.ir.windows import Window
+from axfuse.ir.dialects.tensor.spatial import Conv, ConvTranspose
+from axfuse.ir.dialects.tensor.windows import Window
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from axfuse.compiler.quantization.patches import Patches
-from axfuse.ir.device.layers import INT32_MAX
+from axfuse.ir.dialects.device.layers import INT32_MAX
+from axfuse.ir.dialects.tensor.spatial import Conv
 from axfuse.ir.errors import CompileError
-from axfuse.ir.tensor.spatial import Conv
 from axfuse.ir.types import Array
 
 # How many steps a weight may move to make up for others.

@@ -1,7 +1,7 @@
 """The fusions that `optimized()` applies. They are written as users write theirs."""
 
-from axfuse.passes.fusions.head import chain_image_steps, fuse_head, fuse_head_with_preamble
-from axfuse.passes.fusions.tail import fuse_classifier, fuse_softmax_top_k, fuse_tail
+from axfuse.passes.fusions.decode import fuse_classifier, fuse_softmax_top_k, fuse_tail
+from axfuse.passes.fusions.preprocess import chain_image_steps, fuse_head, fuse_head_with_preamble
 from axfuse.passes.fusions.transfers import (
     drop_unused_outputs,
     fuse_depad_dequantize,

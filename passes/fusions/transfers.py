@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from axfuse.ir.device.boundary import Depad, Dequantize, Pad, Quantize, Transfer
-from axfuse.ir.fused.transfers import DepadDequantize, QuantizePad, Repad
+from axfuse.ir.dialects.device.boundary import Depad, Dequantize, Pad, Quantize, Transfer
+from axfuse.ir.dialects.fused.transfers import DepadDequantize, QuantizePad, Repad
+from axfuse.ir.dialects.onnx.host import HostSegment
 from axfuse.ir.graph import Graph
-from axfuse.ir.onnx.host import HostSegment
 from axfuse.passes.rule import Answer, Decline, fusion
 
 

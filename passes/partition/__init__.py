@@ -8,15 +8,15 @@ from fnmatch import fnmatchcase
 from itertools import groupby
 from typing import Any
 
+from axfuse.ir.dialects.onnx.host import HostSegment
+from axfuse.ir.dialects.tensor.pointwise import Constant
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.interpreter import as_result, evaluate
-from axfuse.ir.onnx.host import HostSegment
 from axfuse.ir.operator import Primitive
-from axfuse.ir.tensor.pointwise import Constant
 from axfuse.ir.types import Array, TensorType
+from axfuse.passes.partition.assignment import macs, select
 from axfuse.passes.partition.order import components, stages, upstream
-from axfuse.passes.partition.selection import macs, select
 from axfuse.passes.target import Target
 
 

@@ -2,11 +2,11 @@
 
 from axfuse.ir.graph import Graph
 from axfuse.passes.manager import Pass, run_passes
-from axfuse.passes.simplify import folding, forms, idioms
+from axfuse.passes.simplify import folding, idioms
 from axfuse.passes.simplify.cleanup import merge_duplicates, remove_dead_code
 from axfuse.passes.simplify.views import sink_views
 
-_SIMPLIFICATIONS: list[Pass] = [
+SIMPLIFICATIONS: list[Pass] = [
     # A dead or duplicate reader would stop its input from being folded.
     remove_dead_code,
     merge_duplicates,
@@ -22,23 +22,9 @@ _SIMPLIFICATIONS: list[Pass] = [
     folding.fold_reshape_into_global_pool,
 ]
 
-_LEGALIZATIONS: list[Pass] = [
-    forms.matmul_as_conv,
-    # The views around the new convolutions cancel, and their biases fold.
-    *_SIMPLIFICATIONS,
-    forms.absorb_channels_last_flatten,
-    forms.absorb_flatten,
-    forms.ungroup,
-]
-
 
 def simplify(graph: Graph) -> Graph:
     """Remove the work that no target needs."""
     return run_passes(
-        graph, [idioms.skip_expansions, idioms.skip_softplus_guards, *_SIMPLIFICATIONS]
+        graph, [idioms.skip_expansions, idioms.skip_softplus_guards, *SIMPLIFICATIONS]
     )
-
-
-def legalize(graph: Graph) -> Graph:
-    """Rewrite layers into the forms that the device has."""
-    return run_passes(graph, _LEGALIZATIONS)

@@ -5,8 +5,8 @@ import pickle
 from collections import defaultdict
 from collections.abc import Hashable
 
+from axfuse.ir.dialects.onnx.opaque import Opaque
 from axfuse.ir.graph import Graph, Node, Value
-from axfuse.ir.onnx.opaque import Opaque
 from axfuse.ir.operator import Operator
 
 

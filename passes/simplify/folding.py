@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from axfuse.ir.dialects.tensor.movement import Reshape
+from axfuse.ir.dialects.tensor.pointwise import Add, Binary, Div, Mul, Sub
+from axfuse.ir.dialects.tensor.reductions import MatMul
+from axfuse.ir.dialects.tensor.spatial import AveragePool, Conv, ConvTranspose, MaxPool, Pad
+from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Node
-from axfuse.ir.tensor.lanes import MatMul
-from axfuse.ir.tensor.movement import Reshape
-from axfuse.ir.tensor.pointwise import Add, Binary, Div, Mul, Sub
-from axfuse.ir.tensor.spatial import AveragePool, Conv, ConvTranspose, MaxPool, Pad
 from axfuse.ir.types import Array
-from axfuse.ir.windows import Window
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from axfuse.ir.dialects.onnx.opaque import opaque_op_type
+from axfuse.ir.dialects.tensor.pointwise import Add, Constant, Div, Mul, Softplus, Sub
 from axfuse.ir.graph import Graph, Node, Value
-from axfuse.ir.onnx.opaque import opaque_op_type
-from axfuse.ir.tensor.pointwise import Add, Constant, Div, Mul, Softplus, Sub
 
 # From here on, softplus(x) is x in float32.
 _SOFTPLUS_IS_LINEAR = 15

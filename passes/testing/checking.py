@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from hypothesis.errors import Flaky, NoSuchExample
 from numpy.lib.array_utils import byte_bounds
 
+from axfuse.ir.dialects.vision.image import Image, labelled
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import TensorType
-from axfuse.ir.vision.image import Image, labelled
 from axfuse.passes.manager import Pass
 from axfuse.passes.rule import name_of
 from axfuse.passes.testing import sequences

@@ -10,13 +10,13 @@ from hypothesis.extra import numpy as hnp
 from numpy.typing import DTypeLike
 from onnx import ModelProto
 
-from axfuse.ir.onnx.reader import from_onnx
+from axfuse.ir.dialects.onnx.reader import from_onnx
+from axfuse.ir.dialects.pipeline.signature import Bind
+from axfuse.ir.dialects.vision.color import ColorConvert
+from axfuse.ir.dialects.vision.geometry import ImageOperator
+from axfuse.ir.dialects.vision.image import CHANNELS, PLANAR, Image
 from axfuse.ir.operator import Operator
-from axfuse.ir.signature import Bind
 from axfuse.ir.types import Array, TensorType
-from axfuse.ir.vision.color import ColorConvert
-from axfuse.ir.vision.geometry import ImageOperator
-from axfuse.ir.vision.image import CHANNELS, PLANAR, Image
 from axfuse.runtime.models import CompiledModel
 from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.pipeline.structure import Seq

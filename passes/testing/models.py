@@ -7,12 +7,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from axfuse.ir.device import layers
-from axfuse.ir.device.boundary import Depad, Dequantize, DeviceSegment, Pad, Quantize, TensorInfo
-from axfuse.ir.device.formula import Formula
+from axfuse.ir.dialects.device import layers
+from axfuse.ir.dialects.device.boundary import (
+    Depad,
+    Dequantize,
+    DeviceSegment,
+    Pad,
+    Quantize,
+    TensorInfo,
+)
+from axfuse.ir.dialects.device.formula import Formula
+from axfuse.ir.dialects.onnx.host import HostSegment
 from axfuse.ir.graph import Builder, Graph, Value
 from axfuse.ir.model import Model
-from axfuse.ir.onnx.host import HostSegment
 from axfuse.ir.types import TensorType
 from axfuse.runtime.models import CompiledModel
 

@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-from axfuse.ir.onnx.protos import declare
+from axfuse.ir.dialects.onnx.protos import declare
 from axfuse.ir.types import Array
 
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from onnx import ModelProto, TensorProto
 
 from axfuse import compiler
-from axfuse.ir.onnx.reader import from_onnx
+from axfuse.ir.dialects.onnx.reader import from_onnx
+from axfuse.ir.dialects.vision.image import CHANNELS, Image
 from axfuse.ir.types import Array
-from axfuse.ir.vision.image import CHANNELS, Image
 from axfuse.passes.testing import yolo
 from axfuse.passes.testing.inputs import seeds
 from axfuse.passes.testing.models import with_postamble, with_preamble

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from axfuse.ir.device.boundary import Segment, TensorInfo
+from axfuse.ir.dialects.device.boundary import Segment, TensorInfo
 from axfuse.ir.graph import Graph
 from axfuse.ir.types import Array
 from axfuse.passes.target import Target

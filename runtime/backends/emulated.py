@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
-from axfuse.ir.device.boundary import DeviceSegment, Segment
-from axfuse.ir.threads import process_lock
+from axfuse.ir.dialects.device.boundary import DeviceSegment, Segment
+from axfuse.ir.support.threads import process_lock
 from axfuse.ir.types import Array
 from axfuse.passes.target import TARGETS
 from axfuse.runtime import emulator

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 
-from axfuse.ir.threads import fork_safe_lock
+from axfuse.ir.support.threads import fork_safe_lock
 from axfuse.runtime.backends.base import Backend, Device
 
 ENTRY_POINT_GROUP = "axfuse.backends"

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 import numpy as np
 import pytest
 
-from axfuse.ir.device.boundary import Segment
+from axfuse.ir.dialects.device.boundary import Segment
 from axfuse.ir.types import Array
 from axfuse.runtime.backends.base import Backend, Instance
 from axfuse.runtime.device_config import SETTINGS

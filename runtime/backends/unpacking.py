@@ -4,7 +4,7 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
-from axfuse.ir.device.foreign import Files
+from axfuse.ir.dialects.device.foreign import Files
 from axfuse.runtime.environment import cache_dir
 from axfuse.runtime.formats.archive import write_file
 from axfuse.runtime.formats.manifest import checksums

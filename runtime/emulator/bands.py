@@ -12,8 +12,8 @@ from typing import Self
 
 import numpy as np
 
+from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.types import Array
-from axfuse.ir.windows import Window
 from axfuse.runtime.emulator.kernel import Task, Tensor, part
 from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.jit.function import Function

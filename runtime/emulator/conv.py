@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from axfuse.ir.device.layers import Conv
-from axfuse.ir.windows import Window
+from axfuse.ir.dialects.device.layers import Conv
+from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.runtime.emulator.bands import WORD, Band, Pixel
 from axfuse.runtime.emulator.dot import dot_of
 from axfuse.runtime.emulator.epilogue import Epilogue, sums_reader

@@ -7,7 +7,7 @@ from operator import or_
 
 import numpy as np
 
-from axfuse.ir.device.layers import Conv
+from axfuse.ir.dialects.device.layers import Conv
 from axfuse.runtime.emulator.bands import Band, Pixel
 from axfuse.runtime.emulator.conv import folded_bias
 from axfuse.runtime.emulator.dot import dot_of

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from axfuse.ir.device.boundary import DeviceSegment, TensorInfo
-from axfuse.ir.device.layers import Channels, Concat, Conv
+from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
+from axfuse.ir.dialects.device.layers import Channels, Concat, Conv
 from axfuse.ir.graph import Node
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.types import TensorType

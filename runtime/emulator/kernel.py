@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from axfuse.ir.device.layers import Layer
+from axfuse.ir.dialects.device.layers import Layer
 from axfuse.runtime.emulator.views import View
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.loops import chunks

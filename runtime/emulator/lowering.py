@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from axfuse.ir.device import layers
-from axfuse.ir.device.boundary import DeviceSegment, TensorInfo
+from axfuse.ir.dialects.device import layers
+from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
 from axfuse.runtime.emulator import conv, depthwise, pixels, pools, winograd
 from axfuse.runtime.emulator.kernel import Step
 from axfuse.runtime.emulator.placement import place

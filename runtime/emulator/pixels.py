@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from axfuse.ir.device.layers import (
+from axfuse.ir.dialects.device.layers import (
     INTERPOLATION_UNIT,
     Concat,
     DepthToSpace,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from axfuse.ir.device.layers import Channels, Concat
+from axfuse.ir.dialects.device.layers import Channels, Concat
 from axfuse.ir.graph import Graph, Value
 from axfuse.runtime.emulator.views import CACHE_LINE, Buffer, View, round_up
 

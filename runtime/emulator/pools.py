@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from axfuse.ir.device.layers import AveragePool, MaxPool
+from axfuse.ir.dialects.device.layers import AveragePool, MaxPool
 from axfuse.runtime.emulator.bands import Band, Pixel
 from axfuse.runtime.emulator.epilogue import Epilogue
 from axfuse.runtime.emulator.kernel import Kernel, Step, Task

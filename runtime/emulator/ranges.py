@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from axfuse.ir.device.formula import EXP2_LIMIT, Formula
+from axfuse.ir.dialects.device.formula import EXP2_LIMIT, Formula
 
 Range: TypeAlias = tuple[float, float]
 

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from axfuse.ir.threads import after_fork, thread_count
+from axfuse.ir.support.threads import after_fork, thread_count
 
 _alone = ContextVar("alone", default=False)
 _frames_at_once = ContextVar("frames_at_once", default=1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from axfuse.ir.device.layers import Conv
+from axfuse.ir.dialects.device.layers import Conv
 from axfuse.ir.types import Array
 from axfuse.runtime.emulator.bands import Band, Pixel
 from axfuse.runtime.emulator.conv import folded_bias

@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from axfuse.ir.device.boundary import DeviceSegment, Segment, Transfer, add_segment
-from axfuse.ir.device.foreign import ForeignSegment
+from axfuse.ir.dialects.device.boundary import DeviceSegment, Segment, Transfer, add_segment
+from axfuse.ir.dialects.device.foreign import ForeignSegment
+from axfuse.ir.dialects.onnx.host import HostSegment
+from axfuse.ir.dialects.onnx.writer import to_onnx
 from axfuse.ir.errors import FormatError
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.model import Model
-from axfuse.ir.onnx.host import HostSegment
-from axfuse.ir.onnx.writer import to_onnx
-from axfuse.ir.threads import process_lock
+from axfuse.ir.support.threads import process_lock
 from axfuse.ir.types import TensorType
 from axfuse.passes.target import TARGETS
 from axfuse.runtime.backends.registry import is_backend

@@ -7,9 +7,9 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
 
+from axfuse.ir.dialects.onnx import protos
+from axfuse.ir.dialects.onnx.protos import external_tensors, messages
 from axfuse.ir.errors import FormatError
-from axfuse.ir.onnx import protos
-from axfuse.ir.onnx.files import external_tensors, messages
 from axfuse.runtime.formats import limits
 from axfuse.runtime.formats.table import blaming
 

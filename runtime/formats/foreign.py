@@ -4,8 +4,8 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from axfuse.ir.device.boundary import TensorInfo
-from axfuse.ir.device.foreign import ForeignSegment, Label, arranged, labels
+from axfuse.ir.dialects.device.boundary import TensorInfo
+from axfuse.ir.dialects.device.foreign import ForeignSegment, Label, arranged, labels
 from axfuse.runtime.backends.registry import get_backend
 from axfuse.runtime.formats import archive
 from axfuse.runtime.formats.table import Table

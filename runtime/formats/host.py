@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import onnx
 from onnx import NodeProto, helper
 
+from axfuse.ir.dialects.onnx import protos
+from axfuse.ir.dialects.onnx.opaque import Opaque
+from axfuse.ir.dialects.onnx.reader import from_folded_onnx, inputs_of
+from axfuse.ir.dialects.onnx.session import open_session
+from axfuse.ir.dialects.onnx.writer import to_onnx
 from axfuse.ir.errors import FormatError
 from axfuse.ir.graph import Graph
-from axfuse.ir.onnx import protos
-from axfuse.ir.onnx.opaque import Opaque
-from axfuse.ir.onnx.reader import from_folded_onnx, inputs_of
-from axfuse.ir.onnx.session import open_session
-from axfuse.ir.onnx.writer import to_onnx
 from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.formats import limits
 from axfuse.runtime.formats.embedded import parse_onnx

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from axfuse.ir.device.boundary import DeviceSegment, TensorInfo
-from axfuse.ir.device.formula import Formula, Operand, Step
-from axfuse.ir.device.layers import LAYERS, DepthToSpace, Layer
+from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
+from axfuse.ir.dialects.device.formula import Formula, Operand, Step
+from axfuse.ir.dialects.device.layers import LAYERS, DepthToSpace, Layer
+from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.errors import FormatError
 from axfuse.ir.graph import Builder, Graph, Node
 from axfuse.ir.types import Array, TensorType
-from axfuse.ir.windows import Window
 from axfuse.runtime.formats import limits
 from axfuse.runtime.formats.table import Table, blaming
 

@@ -15,7 +15,7 @@ import llvmlite
 import numpy as np
 
 from axfuse import ir
-from axfuse.ir.threads import fork_safe_lock
+from axfuse.ir.support.threads import fork_safe_lock
 from axfuse.runtime.jit import cache as disk
 from axfuse.runtime.jit import loader
 from axfuse.runtime.jit.function import Function
@@ -54,8 +54,8 @@ class Kernel:
 def native(generate: Generator, isa: Isa, *settings: Hashable) -> Kernel:
     """The kernel that `generate(function, *settings)` describes.
 
-    Kernels are cached by the `repr` of their settings and by the source in the generator's
-    folder, so those must decide the code. Data such as weights belongs in arguments.
+    Kernels are cached by the `repr` of their settings and by the generator's and axfuse's
+    source, so those must decide the code. Data such as weights belongs in arguments.
     """
     if not isa.runs_here:
         raise ValueError(f"this CPU cannot run {isa.name} code")
@@ -100,18 +100,16 @@ def _generated(generate: Generator, isa: Isa, *settings: Hashable) -> Function:
 
 @cache
 def _version(module: str) -> str:
-    """A digest of this toolkit, the IR's definitions, and the folder that holds `module`."""
-    toolkit, own, definitions = (
-        Path(inspect.getfile(sys.modules[name])).parent for name in (__name__, module, ir.__name__)
-    )
-    return _digest(toolkit, "*.py") + _digest(own, "*.py") + _digest(definitions, "**/*.py")
+    """A digest of the source that can decide a kernel: the IR's, the runtime's and `module`'s."""
+    packages = Path(ir.__file__).parent, Path(__file__).parents[1]
+    own = Path(inspect.getfile(sys.modules[module]))
+    return "".join(map(_digest, packages)) + hashlib.sha256(own.read_bytes()).hexdigest()
 
 
 @cache
-def _digest(folder: Path, pattern: str) -> str:
-    return hashlib.sha256(
-        b"".join(x.read_bytes() for x in sorted(folder.glob(pattern)))
-    ).hexdigest()
+def _digest(package: Path) -> str:
+    sources = sorted(package.rglob("*.py"))
+    return hashlib.sha256(b"".join(x.read_bytes() for x in sources)).hexdigest()
 
 
 def _signature(function: Function) -> str:

@@ -5,9 +5,9 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from axfuse.ir.dialects.vision.geometry import Extent
+from axfuse.ir.dialects.vision.resizing import resized
 from axfuse.ir.types import Array
-from axfuse.ir.vision.geometry import Extent
-from axfuse.ir.vision.resizing import resized
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.native import address_of, native

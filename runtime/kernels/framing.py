@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from axfuse.ir.fused.head import ImageChain
-from axfuse.ir.vision.color import ColorConvert
-from axfuse.ir.vision.geometry import Extent, ImageOperator
-from axfuse.ir.vision.image import Image, labelled
-from axfuse.ir.vision.resizing import CenterCrop, Letterbox, Resize
-from axfuse.ir.vision.scaling import PerChannel
+from axfuse.ir.dialects.fused.preprocess import ImageChain
+from axfuse.ir.dialects.vision.color import ColorConvert
+from axfuse.ir.dialects.vision.geometry import Extent, ImageOperator
+from axfuse.ir.dialects.vision.image import Image, labelled
+from axfuse.ir.dialects.vision.resizing import CenterCrop, Letterbox, Resize
+from axfuse.ir.dialects.vision.scaling import PerChannel
 
 _SWAPPED = {"RGB": "BGR", "BGR": "RGB", "RGBA": "BGRA", "BGRA": "RGBA"}
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from axfuse.ir.fused.head import Sampling
+from axfuse.ir.dialects.fused.preprocess import Sampling
+from axfuse.ir.dialects.vision.image import Image
 from axfuse.ir.types import Array
-from axfuse.ir.vision.image import Image
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.native import address_of, native

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from axfuse.ir.dialects.vision.boxes import Nms
 from axfuse.ir.types import Array
-from axfuse.ir.vision.boxes import Nms
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.native import native

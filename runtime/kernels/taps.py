@@ -5,9 +5,9 @@ from random import Random
 
 import numpy as np
 
+from axfuse.ir.dialects.vision.geometry import Extent
+from axfuse.ir.dialects.vision.resizing import resized
 from axfuse.ir.types import Array
-from axfuse.ir.vision.geometry import Extent
-from axfuse.ir.vision.resizing import resized
 
 _ONE = 1 << 11
 _NOISE_PERIOD = 262_147  # A prime, so that no two rows are alike.

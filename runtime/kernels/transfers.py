@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from axfuse.ir.fused.transfers import DepadDequantize, QuantizePad
+from axfuse.ir.dialects.fused.transfers import DepadDequantize, QuantizePad
 from axfuse.ir.types import Array, Padding
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa

@@ -6,10 +6,10 @@ from dataclasses import field
 from typing import Any, ClassVar, Self
 from weakref import WeakValueDictionary
 
+from axfuse.ir.dialects.pipeline.signature import Bind, Signature
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Primitive
-from axfuse.ir.signature import Bind, Signature
-from axfuse.ir.threads import process_lock
+from axfuse.ir.support.threads import process_lock
 from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.pipeline.lowering import Lowering, Values

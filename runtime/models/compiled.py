@@ -4,12 +4,12 @@ import re
 from dataclasses import KW_ONLY, field
 from typing import Annotated, Any
 
+from axfuse.ir.dialects.pipeline.input_ranges import RangeWatch
+from axfuse.ir.dialects.pipeline.signature import Bind, Signature
 from axfuse.ir.graph import Graph
 from axfuse.ir.model import Model
 from axfuse.ir.operator import Operator
 from axfuse.ir.parameters import instance_of, optional, whole
-from axfuse.ir.ranges import RangeWatch
-from axfuse.ir.signature import Bind, Signature
 from axfuse.passes.rewrite import Event
 from axfuse.runtime.device_config import DeviceConfig
 from axfuse.runtime.models.base import ModelOperator

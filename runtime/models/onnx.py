@@ -7,13 +7,13 @@ from typing import Annotated, Any
 import numpy as np
 import onnx
 
-from axfuse.ir.onnx.files import load_onnx
-from axfuse.ir.onnx.protos import read_type
-from axfuse.ir.onnx.reader import inputs_of
-from axfuse.ir.onnx.session import open_session
+from axfuse.ir.dialects.onnx.protos import read_type
+from axfuse.ir.dialects.onnx.reader import inputs_of
+from axfuse.ir.dialects.onnx.session import open_session
+from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.parameters import optional, text
-from axfuse.ir.signature import Signature
 from axfuse.ir.types import Array, TensorType
+from axfuse.runtime.formats.onnx_files import load_onnx
 from axfuse.runtime.models.base import Engine, ForeignModel
 
 

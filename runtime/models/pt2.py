@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.errors import FormatError
-from axfuse.ir.signature import Signature
 from axfuse.ir.types import UNKNOWN, Array, TensorType
 from axfuse.runtime.models.base import Engine, ForeignModel, RunModel
 

@@ -10,13 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from axfuse.ir.dialects.pipeline.signature import Bind
+from axfuse.ir.dialects.vision.geometry import ImageOperator
+from axfuse.ir.dialects.vision.image import Image, as_image
 from axfuse.ir.graph import Graph
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Operator, independent, revision
-from axfuse.ir.signature import Bind
-from axfuse.ir.threads import fork_safe_lock
-from axfuse.ir.vision.geometry import ImageOperator
-from axfuse.ir.vision.image import Image, as_image
+from axfuse.ir.support.threads import fork_safe_lock
 from axfuse.passes.fusions import BUILT_IN
 from axfuse.passes.manager import Pass
 from axfuse.runtime.kernels.opencl.devices import warn_if_unavailable

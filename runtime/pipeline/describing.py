@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.operator import Operator, is_built_in
-from axfuse.ir.signature import Signature
 from axfuse.runtime.formats.axe.schema import VERSION
 
 

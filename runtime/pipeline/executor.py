@@ -5,14 +5,14 @@ from typing import Any
 
 import cv2
 
-from axfuse.ir.fused.head import ImageChain
+from axfuse.ir.dialects.fused.preprocess import ImageChain
+from axfuse.ir.dialects.pipeline.routing import Each
+from axfuse.ir.dialects.vision.geometry import placed
 from axfuse.ir.graph import Graph
 from axfuse.ir.interpreter import as_result, run
 from axfuse.ir.operator import Operator
-from axfuse.ir.plumbing import Each
-from axfuse.ir.threads import requested_threads
-from axfuse.ir.vision.geometry import placed
-from axfuse.runtime.kernels.selection import Step, select_kernel
+from axfuse.ir.support.threads import requested_threads
+from axfuse.runtime.kernels.dispatch import Step, select_kernel
 from axfuse.runtime.pipeline.turns import Turn, current_turn
 from axfuse.runtime.profiling import open_profiles, timed
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from axfuse.ir.threads import thread_count
+from axfuse.ir.support.threads import thread_count
 from axfuse.ir.types import Array
 from axfuse.runtime.emulator.team import frames_at_once, side_by_side
 from axfuse.runtime.pipeline.turns import Line, Turn, current_turn

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from axfuse.ir.fused.head import ImageToDevice
+from axfuse.ir.dialects.fused.preprocess import ImageToDevice
+from axfuse.ir.dialects.pipeline.routing import Each, Identity, ItemGetter
+from axfuse.ir.dialects.vision.boxes import ToImageSpace
+from axfuse.ir.dialects.vision.cropping import CropRoi
+from axfuse.ir.dialects.vision.decoding import Decoder
+from axfuse.ir.dialects.vision.masks import ProtoToMask
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.operator import Operator, Primitive, kind_of
-from axfuse.ir.plumbing import Each, Identity, ItemGetter
-from axfuse.ir.vision.boxes import ToImageSpace
-from axfuse.ir.vision.cropping import CropRoi
-from axfuse.ir.vision.decoding import Decoder
-from axfuse.ir.vision.masks import ProtoToMask
 from axfuse.passes.manager import Pass, run_passes
 from axfuse.passes.rewrite import Event
 from axfuse.runtime.pipeline.origins import Origin, Origins

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from axfuse.ir.dialects.pipeline.routing import ItemGetter, NameResults, Pack, Together, Unpack
+from axfuse.ir.dialects.pipeline.signature import Bind
+from axfuse.ir.dialects.vision.boxes import ToImageSpace
+from axfuse.ir.dialects.vision.cropping import CropRoi, WholeFrame
+from axfuse.ir.dialects.vision.decoding import Decoder
+from axfuse.ir.dialects.vision.geometry import Extent, ImageOperator, Locate
+from axfuse.ir.dialects.vision.resizing import Reframing
 from axfuse.ir.graph import Builder, Node, Value
-from axfuse.ir.plumbing import ItemGetter, NameResults, Pack, Together, Unpack
-from axfuse.ir.signature import Bind
-from axfuse.ir.vision.boxes import ToImageSpace
-from axfuse.ir.vision.cropping import CropRoi, WholeFrame
-from axfuse.ir.vision.decoding import Decoder
-from axfuse.ir.vision.geometry import Extent, ImageOperator, Locate
-from axfuse.ir.vision.resizing import Reframing
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import copy
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
+from axfuse.ir.dialects.pipeline.routing import Each, NameResults, Together, tuple_class
+from axfuse.ir.dialects.vision.cropping import CropRoi
 from axfuse.ir.operator import Operator, kind_of
 from axfuse.ir.parameters import text
-from axfuse.ir.plumbing import Each, NameResults, Together, tuple_class
-from axfuse.ir.vision.cropping import CropRoi
 from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.pipeline.lowering import Lowering, Values
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from axfuse.ir.device.boundary import TensorInfo
-from axfuse.ir.fused.transfers import DepadDequantize
+from axfuse.ir.dialects.device.boundary import TensorInfo
+from axfuse.ir.dialects.fused.transfers import DepadDequantize
 from axfuse.ir.operator import Operator, Primitive
 from axfuse.ir.types import Array, TensorType
-from axfuse.runtime.kernels.selection import select_kernel
+from axfuse.runtime.kernels.dispatch import select_kernel
 
 
 class BuiltInKernel(Primitive):

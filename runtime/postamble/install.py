@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from axfuse.ir.device.boundary import TensorInfo
-from axfuse.ir.fused.transfers import DepadDequantize
+from axfuse.ir.dialects.device.boundary import TensorInfo
+from axfuse.ir.dialects.fused.transfers import DepadDequantize
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.interpreter import evaluate
 from axfuse.ir.types import Array, TensorType

@@ -8,7 +8,7 @@ import numpy as np
 
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Operator, Primitive
-from axfuse.ir.threads import process_lock
+from axfuse.ir.support.threads import process_lock
 from axfuse.ir.types import UNKNOWN, Array, TensorType
 from axfuse.runtime.postamble.naming import is_built_in
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from axfuse.ir.device.boundary import Dequantize, Segment, TensorInfo, Transfer
+from axfuse.ir.dialects.device.boundary import Dequantize, Segment, TensorInfo, Transfer
+from axfuse.ir.dialects.onnx.host import HostSegment
+from axfuse.ir.dialects.tensor.movement import Movement
 from axfuse.ir.graph import Graph, Node, Value
-from axfuse.ir.onnx.host import HostSegment
 from axfuse.ir.operator import Operator
-from axfuse.ir.tensor.movement import Movement
 
 
 @dataclass(frozen=True, eq=False)

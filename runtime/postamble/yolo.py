@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from axfuse.ir.dialects.tensor.spatial import Conv
 from axfuse.ir.operator import Operator
 from axfuse.ir.parameters import Count, whole
-from axfuse.ir.tensor.spatial import Conv
 from axfuse.ir.types import Array
 from axfuse.runtime.postamble.built_in import BuiltInKernel, softmax
 

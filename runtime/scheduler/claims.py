@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from axfuse.ir.device.boundary import DeviceSegment, Segment
+from axfuse.ir.dialects.device.boundary import DeviceSegment, Segment
 from axfuse.ir.graph import Graph, Node
 from axfuse.ir.model import Model
 from axfuse.runtime.device_config import DeviceConfig

@@ -9,7 +9,7 @@ from typing import Any
 
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.parameters import whole
-from axfuse.ir.threads import after_fork
+from axfuse.ir.support.threads import after_fork
 from axfuse.ir.types import Array
 from axfuse.runtime.backends.base import Backend, Device
 from axfuse.runtime.backends.registry import get_backend, present_devices

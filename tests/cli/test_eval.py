@@ -17,7 +17,7 @@ from axfuse.cli.eval.labels import Classes
 from axfuse.cli.eval.metrics import box_scores
 from axfuse.cli.eval.yolo import find_yolo, read_boxes, read_yolo
 from axfuse.cli.main import main
-from axfuse.ir.vision.image import find_images
+from axfuse.ir.dialects.vision.image import find_images
 from axfuse.runtime import op
 
 SHAPES = Classes(3, {shape.value: shape.name for shape in Shape})

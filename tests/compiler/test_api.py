@@ -10,7 +10,7 @@ import pytest
 
 from axfuse import compiler, passes
 from axfuse.compiler import CompileError, CompilerConfig
-from axfuse.ir.tensor.pointwise import Relu, Tanh
+from axfuse.ir.dialects.tensor.pointwise import Relu, Tanh
 from axfuse.runtime import op
 from support.networks import Network, run_float, run_reference
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from axfuse.compiler.quantization.activations import express
 from axfuse.compiler.quantization.scales import Range
 from axfuse.compiler.quantization.terms import Steps, Term
-from axfuse.ir.tensor import pointwise as pw
+from axfuse.ir.dialects.tensor import pointwise as pw
 from axfuse.ir.types import Quantization
 
 MIXED = np.array([0.5, 0, -2], np.float32)

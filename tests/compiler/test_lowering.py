@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from axfuse import compiler
 from axfuse.compiler.quantization.transposed import as_blockwise
-from axfuse.ir.tensor.spatial import ConvTranspose
-from axfuse.ir.windows import Window
+from axfuse.ir.dialects.tensor.spatial import ConvTranspose
+from axfuse.ir.dialects.tensor.windows import Window
 from support.networks import Network, run_float, run_reference, segments_of
 
 PER_CHANNEL = np.linspace(-2, 3, 8).reshape(8, 1, 1)

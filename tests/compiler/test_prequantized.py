@@ -6,8 +6,8 @@ import pytest
 from onnxruntime import quantization as ort
 
 from axfuse import compiler
-from axfuse.ir.device import layers
-from axfuse.ir.device.boundary import DeviceSegment
+from axfuse.ir.dialects.device import layers
+from axfuse.ir.dialects.device.boundary import DeviceSegment
 from axfuse.runtime import op
 from support.onnx_models import Net, run_source
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from axfuse.ir import Builder, Graph, Node, Value, VerificationError, evaluate, verify
+from axfuse.ir.dialects.tensor.movement import Reshape
+from axfuse.ir.dialects.tensor.pointwise import Add, Relu
 from axfuse.ir.interpreter import run
-from axfuse.ir.tensor.movement import Reshape
-from axfuse.ir.tensor.pointwise import Add, Relu
 from axfuse.ir.types import tensor
 
 

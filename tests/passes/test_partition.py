@@ -5,13 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from axfuse.ir import verify
+from axfuse.ir.dialects.onnx.host import HostSegment
+from axfuse.ir.dialects.onnx.reader import from_onnx
 from axfuse.ir.errors import CompileError
-from axfuse.ir.onnx.files import load_onnx
-from axfuse.ir.onnx.host import HostSegment
-from axfuse.ir.onnx.reader import from_onnx
+from axfuse.passes.legalize import legalize
 from axfuse.passes.partition import DeviceRegion, partition
-from axfuse.passes.simplify import legalize, simplify
+from axfuse.passes.simplify import simplify
 from axfuse.passes.target import TARGETS
+from axfuse.runtime.formats.onnx_files import load_onnx
 from support.onnx_models import Net, assert_computes, kinds
 
 TARGET = TARGETS["emulator"]

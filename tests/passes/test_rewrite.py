@@ -3,8 +3,8 @@ import pytest
 
 from axfuse import passes
 from axfuse.ir import Builder, Graph, VerificationError, evaluate
-from axfuse.ir.tensor.movement import Concat, Reshape
-from axfuse.ir.tensor.pointwise import Abs, Add, Mul, Neg, Relu, Sigmoid
+from axfuse.ir.dialects.tensor.movement import Concat, Reshape
+from axfuse.ir.dialects.tensor.pointwise import Abs, Add, Mul, Neg, Relu, Sigmoid
 from axfuse.ir.types import tensor
 
 X = np.float32([-2, 3])

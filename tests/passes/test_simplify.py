@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from axfuse.ir.onnx.reader import from_onnx
-from axfuse.passes.simplify import legalize, simplify
+from axfuse.ir.dialects.onnx.reader import from_onnx
+from axfuse.passes.legalize import legalize
+from axfuse.passes.simplify import simplify
 from support.onnx_models import Net, assert_computes, kinds
 
 TO_NHWC, TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from axfuse import compiler
-from axfuse.ir.onnx.reader import inputs_of
+from axfuse.ir.dialects.onnx.reader import inputs_of
 from axfuse.runtime import op
 from support.onnx_models import run_source
 

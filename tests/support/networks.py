@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from axfuse.ir.device.boundary import DeviceSegment
+from axfuse.ir.dialects.device.boundary import DeviceSegment
 from axfuse.ir.interpreter import evaluate
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 
 from axfuse.ir import evaluate, verify
-from axfuse.ir.onnx.reader import from_onnx
+from axfuse.ir.dialects.onnx.reader import from_onnx
 from axfuse.passes.testing.network import Network
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from axfuse.ir.device import layers
-from axfuse.ir.device.boundary import DeviceSegment, TensorInfo
-from axfuse.ir.device.formula import OPERATIONS, Formula, Step
+from axfuse.ir.dialects.device import layers
+from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
+from axfuse.ir.dialects.device.formula import OPERATIONS, Formula, Step
+from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Builder
 from axfuse.ir.types import tensor
-from axfuse.ir.windows import Window
 
 NO_PADDING = ((0, 0),) * 4
 CHANNEL_COUNTS = (1, 2, 3, 4, 5, 8, 12, 16, 17, 24, 32, 33, 48, 64, 67, 80, 130)

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from axfuse.ir.device.boundary import Segment
-from axfuse.ir.device.foreign import Files, ForeignSegment
+from axfuse.ir.dialects.device.boundary import Segment
+from axfuse.ir.dialects.device.foreign import Files, ForeignSegment
 from axfuse.ir.graph import Graph
-from axfuse.ir.threads import after_fork, fork_safe_lock
+from axfuse.ir.support.threads import after_fork, fork_safe_lock
 from axfuse.ir.types import Array
 from axfuse.passes.target import TARGETS
 from axfuse.runtime.backends.base import Backend, Description, Device, Instance

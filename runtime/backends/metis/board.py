@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from axfuse.ir.device.boundary import TensorInfo
-from axfuse.ir.device.foreign import ForeignSegment, labels, locate
-from axfuse.ir.threads import fork_safe_lock
+from axfuse.ir.dialects.device.boundary import TensorInfo
+from axfuse.ir.dialects.device.foreign import ForeignSegment, labels, locate
+from axfuse.ir.support.threads import fork_safe_lock
 from axfuse.ir.types import Array
 from axfuse.runtime.backends.base import Device, Instance
 from axfuse.runtime.backends.metis.builds import ENTRY, buffers_of

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from axfuse.ir.device.boundary import TensorInfo
-from axfuse.ir.device.foreign import Files
+from axfuse.ir.dialects.device.boundary import TensorInfo
+from axfuse.ir.dialects.device.foreign import Files
+from axfuse.ir.dialects.onnx.writer import to_onnx
 from axfuse.ir.graph import Graph
-from axfuse.ir.onnx.writer import to_onnx
 from axfuse.ir.types import Array
 from axfuse.runtime.backends.base import Description
 from axfuse.runtime.backends.metis.sdk import attempting, context_to, require

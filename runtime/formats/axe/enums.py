@@ -6,8 +6,8 @@ from enum import Enum, EnumType, IntEnum
 from functools import cache
 from typing import Any
 
-from axfuse.ir.vision import classes
 from axfuse.runtime.formats.table import Table
+from axfuse.runtime.results import classes
 
 _BUILT_IN = {name: cls for name, cls in vars(classes).items() if name.endswith("Classes")}
 

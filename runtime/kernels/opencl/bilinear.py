@@ -4,8 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from axfuse.ir.dialects.vision.geometry import Extent
 from axfuse.ir.types import Array
-from axfuse.ir.vision.geometry import Extent
 from axfuse.runtime.kernels.opencl.gather import TABLE_SIZE, Program
 from axfuse.runtime.kernels.taps import equals_opencv, taps
 

@@ -9,13 +9,13 @@ import pytest
 from onnx import helper
 
 from axfuse.ir import Builder, evaluate
+from axfuse.ir.dialects.onnx import session
+from axfuse.ir.dialects.onnx.host import HostSegment
+from axfuse.ir.dialects.onnx.reader import from_onnx
+from axfuse.ir.dialects.onnx.writer import to_onnx
+from axfuse.ir.dialects.tensor.movement import Reshape, Slice
+from axfuse.ir.dialects.tensor.reductions import ReduceSum, Softmax
 from axfuse.ir.errors import CompileError
-from axfuse.ir.onnx import session
-from axfuse.ir.onnx.host import HostSegment
-from axfuse.ir.onnx.reader import from_onnx
-from axfuse.ir.onnx.writer import to_onnx
-from axfuse.ir.tensor.lanes import ReduceSum, Softmax
-from axfuse.ir.tensor.movement import Reshape, Slice
 from axfuse.ir.types import tensor
 from support.onnx_models import Net, assert_close, assert_computes, kinds, run_source, sample_inputs
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from axfuse.ir import evaluate
-from axfuse.ir.onnx.reader import from_onnx
-from axfuse.ir.onnx.writer import to_onnx
-from axfuse.ir.tensor.spatial import COORDINATES, ROUNDINGS
+from axfuse.ir.dialects.onnx.reader import from_onnx
+from axfuse.ir.dialects.onnx.writer import to_onnx
+from axfuse.ir.dialects.tensor.spatial import COORDINATES, ROUNDINGS
 from support.onnx_models import Net, assert_close, assert_computes, kinds, run_source, sample_inputs
 
 IMAGE = (2, 4, 6, 8)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image as Picture
 
-from axfuse.ir.vision.image import find_images
+from axfuse.ir.dialects.vision.image import find_images
 from axfuse.runtime import Image, op
 from support.pipelines import noise
 

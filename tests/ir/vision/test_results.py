@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from pycocotools import mask as coco
 
-from axfuse.ir.plumbing import PerItem, named
-from axfuse.ir.vision.drawing import draw_results
-from axfuse.ir.vision.masks import run_lengths
-from axfuse.ir.vision.results import as_plain
+from axfuse.ir.dialects.pipeline.routing import PerItem, named
+from axfuse.ir.dialects.vision.masks import run_lengths
 from axfuse.runtime import op
+from axfuse.runtime.results.drawing import draw_results
+from axfuse.runtime.results.objects import as_plain
 
 ROWS = np.array(
     [[0, 0, 0.25, 0.25, 0.9, 0], [0.5, 0.5, 1, 1, 0.7, 2], [0, 0, 1, 1, 0.5, 2]], np.float32

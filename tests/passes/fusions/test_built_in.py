@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from axfuse.ir.dialects.onnx.reader import from_onnx
 from axfuse.ir.graph import Builder
-from axfuse.ir.onnx.reader import from_onnx
 from axfuse.ir.types import tensor
 from axfuse.passes.fusions import BUILT_IN
-from axfuse.passes.fusions.head import chain_image_steps, fuse_head, fuse_head_with_preamble
-from axfuse.passes.fusions.tail import fuse_classifier, fuse_softmax_top_k, fuse_tail
+from axfuse.passes.fusions.decode import fuse_classifier, fuse_softmax_top_k, fuse_tail
+from axfuse.passes.fusions.preprocess import chain_image_steps, fuse_head, fuse_head_with_preamble
 from axfuse.passes.fusions.transfers import (
     drop_unused_outputs,
     fuse_depad_dequantize,

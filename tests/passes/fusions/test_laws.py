@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from axfuse.ir.onnx.reader import from_onnx
+from axfuse.ir.dialects.onnx.reader import from_onnx
 from axfuse.passes import run_passes
 from axfuse.passes.fusions import BUILT_IN
+from axfuse.passes.legalize import LEGALIZATIONS, legalize
 from axfuse.passes.rule import name_of
-from axfuse.passes.simplify import _LEGALIZATIONS, _SIMPLIFICATIONS, legalize, simplify
+from axfuse.passes.simplify import SIMPLIFICATIONS, simplify
 from axfuse.passes.testing import classifiers, detectors, inputs_for, onnx_graphs, pipelines
 from axfuse.passes.testing.comparing import difference
 from axfuse.passes.testing.sequences import whole_detectors
@@ -31,7 +32,7 @@ def test_each_float_pass_keeps_what_onnxruntime_computes():
     def check(model):
         # The passes run one at a time, in the compiler's order, since some prepare for others.
         graph = from_onnx(model).graph
-        for step in (*_SIMPLIFICATIONS, *_LEGALIZATIONS):
+        for step in (*SIMPLIFICATIONS, *LEGALIZATIONS):
             log = []
             graph = run_passes(graph, [step], log)
             if names := {event.rule for event in log if event.reason is None}:
@@ -39,7 +40,7 @@ def test_each_float_pass_keeps_what_onnxruntime_computes():
                 assert_computes(graph, model, 1e-4)
 
     check()
-    assert fired == {name_of(getattr(x, "function", x)) for x in _LEGALIZATIONS}
+    assert fired == {name_of(getattr(x, "function", x)) for x in LEGALIZATIONS}
 
 
 @settings(max_examples=60)

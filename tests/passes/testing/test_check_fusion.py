@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from axfuse import passes
-from axfuse.ir.tensor.pointwise import Relu
+from axfuse.ir.dialects.tensor.pointwise import Relu
 from axfuse.passes.testing import check_fusion, images, onnx_graphs, tensors
 from axfuse.runtime import op
 

@@ -13,7 +13,7 @@ from axfuse import compiler
 from axfuse.cli.demo.command import MODEL, SIZE
 from axfuse.cli.demo.scenes import draw_scene
 from axfuse.cli.presets import Preset, preprocessing, whole_pipeline
-from axfuse.ir.device.foreign import ForeignSegment
+from axfuse.ir.dialects.device.foreign import ForeignSegment
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.runtime import BoardConfig, DeviceConfig, op, scheduler
 from axfuse.runtime.backends import get_backend

@@ -15,8 +15,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from axfuse.ir.device.formula import Formula, Step
-from axfuse.ir.device.layers import Map
+from axfuse.ir.dialects.device.formula import Formula, Step
+from axfuse.ir.dialects.device.layers import Map
 from axfuse.runtime.emulator import engine
 from axfuse.runtime.jit import llvm
 from axfuse.runtime.jit.function import Function

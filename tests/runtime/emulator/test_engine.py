@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from axfuse.ir.device.layers import Channels, Concat
+from axfuse.ir.dialects.device.layers import Channels, Concat
+from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Builder
 from axfuse.ir.types import tensor
-from axfuse.ir.windows import Window
 from axfuse.runtime import emulator
 from axfuse.runtime.emulator.conv import Dense
 from axfuse.runtime.emulator.kernel import layer

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from axfuse.ir.device.formula import Formula, Step, exp2
-from axfuse.ir.device.layers import Channels, Conv, Map
+from axfuse.ir.dialects.device.formula import Formula, Step, exp2
+from axfuse.ir.dialects.device.layers import Channels, Conv, Map
+from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Builder
 from axfuse.ir.types import tensor
-from axfuse.ir.windows import Window
 from axfuse.runtime.emulator.engine import NativeSegment
 from axfuse.runtime.emulator.lowering import lower
 from axfuse.runtime.emulator.transforms import TRANSFORMS

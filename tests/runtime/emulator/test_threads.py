@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from axfuse.ir.windows import Window
+from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.runtime import emulator, op
 from axfuse.runtime.emulator.lowering import lower
 from axfuse.runtime.emulator.team import team

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from axfuse.ir.onnx.reader import from_onnx
-from axfuse.ir.onnx.writer import to_onnx
+from axfuse.ir.dialects.onnx.reader import from_onnx
+from axfuse.ir.dialects.onnx.writer import to_onnx
 from axfuse.passes.testing.network import Network
 from axfuse.runtime import FormatError, op
 from axfuse.runtime.formats import host

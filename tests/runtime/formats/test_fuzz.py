@@ -13,10 +13,10 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 from onnx import AttributeProto, NodeProto
 
-from axfuse.ir.device.formula import OPERATIONS
-from axfuse.ir.device.layers import LAYERS
+from axfuse.ir.dialects.device.formula import OPERATIONS
+from axfuse.ir.dialects.device.layers import LAYERS
+from axfuse.ir.dialects.onnx.protos import messages
 from axfuse.ir.interpreter import evaluate
-from axfuse.ir.onnx.files import messages
 from axfuse.ir.operator import OPERATORS
 from axfuse.runtime import FormatError, op
 from support.files import AXE, AXM, DATA, forged, members_of, parts_of, zipped

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from axfuse.ir.device.boundary import DeviceSegment
-from axfuse.ir.device.layers import LAYERS
+from axfuse.ir.dialects.device.boundary import DeviceSegment
+from axfuse.ir.dialects.device.layers import LAYERS
 from axfuse.runtime import op
 from axfuse.runtime.formats import axm
 from axfuse.runtime.formats.axe import schema

@@ -13,12 +13,12 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from axfuse.ir.fused.head import ImageToDevice
-from axfuse.ir.vision.image import Image
+from axfuse.ir.dialects.fused.preprocess import ImageToDevice
+from axfuse.ir.dialects.vision.image import Image
 from axfuse.passes.testing.models import with_preamble
 from axfuse.runtime import op
+from axfuse.runtime.kernels.dispatch import select_kernel
 from axfuse.runtime.kernels.opencl import bilinear, devices, gather
-from axfuse.runtime.kernels.selection import select_kernel
 from support.onnx_models import Net
 from support.pipelines import noise
 
@@ -244,7 +244,7 @@ def test_a_failed_build_warns_and_falls_back(program, monkeypatch):
 def test_auto_imports_nothing_where_there_is_no_gpu():
     script = """
 import sys
-from axfuse.runtime.kernels.selection import select_program
+from axfuse.runtime.kernels.dispatch import select_program
 sys.modules["axfuse.runtime.kernels.opencl.devices"]._GPU_NODES = ()
 assert select_program("auto") is None and "pyopencl" not in sys.modules
 """

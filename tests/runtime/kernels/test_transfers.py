@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from axfuse.ir.device.boundary import TensorInfo
-from axfuse.ir.fused.transfers import DepadDequantize, QuantizePad
+from axfuse.ir.dialects.device.boundary import TensorInfo
+from axfuse.ir.dialects.fused.transfers import DepadDequantize, QuantizePad
 from axfuse.runtime.jit.isa import ISAS
 from axfuse.runtime.kernels.transfers import depad_dequantize_kernel, quantize_pad_kernel
 from support.programs import codes

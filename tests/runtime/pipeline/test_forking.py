@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from axfuse.cli.demo.command import MODEL
-from axfuse.ir.onnx import session
+from axfuse.ir.dialects.onnx import session
 from axfuse.runtime import op
 from axfuse.runtime.postamble.steps import KernelTail
 

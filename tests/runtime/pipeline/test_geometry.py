@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from axfuse.ir.signature import Bind, Signature
+from axfuse.ir.dialects.pipeline.signature import Bind, Signature
 from axfuse.ir.types import tensor
 from axfuse.runtime import op
 from support.pipelines import noise

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from axfuse import compiler
-from axfuse.ir.vision.image import find_images
+from axfuse.ir.dialects.vision.image import find_images
 from axfuse.runtime import Postamble, UltralyticsYoloPostamble, op
 from support.onnx_models import Net
 from support.pipelines import noise, prepare

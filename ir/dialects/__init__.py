@@ -1,0 +1,1 @@
+"""The operators, in families. Each has type inference and a NumPy meaning."""

@@ -1,0 +1,1 @@
+"""The operators that hold a pipeline together: routing, loops and the entrance of a model."""

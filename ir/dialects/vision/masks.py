@@ -1,0 +1,106 @@
+"""Instance masks: from a model's prototypes to the pixels of the frame."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import cv2
+import numpy as np
+
+from axfuse.ir.dialects.vision.boxes import Masks, as_rows
+from axfuse.ir.dialects.vision.geometry import Extent, Geometry, Pair, split_geometry
+from axfuse.ir.operator import Operator
+from axfuse.ir.parameters import optional, several, whole
+from axfuse.ir.types import UNKNOWN, Array, TensorType
+
+
+@dataclass(frozen=True)
+class Mask:
+    """One object's logits, on the cells of the prototypes around its box.
+
+    They are thresholded only after scaling, which keeps edges smooth at any size.
+    """
+
+    logits: Array = field(repr=False)
+    corner: Pair
+    """Where the first cell begins, in 0..1 of the frame."""
+    cell: Pair
+    """The size of a cell, in 0..1 of the frame."""
+    frame: Extent
+    coefficients: bytes = field(repr=False)
+    """Those of the row that it was made for."""
+
+    def belongs_to(self, row: Array) -> bool:
+        """As far as can be told: a row may have been stripped of its coefficients."""
+        return len(row) == 6 or row[6:].astype(np.float32).tobytes().startswith(self.coefficients)
+
+    def sample(self, box: tuple[int, int, int, int], extent: Extent) -> Array:
+        """Which pixels in `box` belong to the object, when the frame is shown at `extent`."""
+        left, top, right, bottom = box
+        if right <= left or bottom <= top or not self.logits.size:
+            return np.zeros((max(bottom - top, 0), max(right - left, 0)), bool)
+        step = 1 / np.multiply(extent, self.cell)
+        first = np.add((left, top), 0.5) * step - np.divide(self.corner, self.cell) - 0.5
+        to_cells, size = np.column_stack([np.diag(step), first]), (right - left, bottom - top)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        logits = cv2.warpAffine(self.logits, to_cells, size, None, flags, cv2.BORDER_REPLICATE)
+        return np.asarray(logits > 0)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Mask)
+            and (self.corner, self.cell, self.frame) == (other.corner, other.cell, other.frame)
+            and np.array_equal(self.logits, other.logits)
+        )
+
+
+class ProtoToMask(Operator):
+    """From rows in the model's pixels and prototypes, to the same rows and a mask for each."""
+
+    input_size: Annotated[Extent | None, optional(several(whole(1), 2))] = field(
+        default=None, kw_only=True
+    )
+    """The model's width and height, if no image operator tells. A pipeline fills it in."""
+
+    def __call__(self, *values: Any) -> tuple[Array, Masks]:
+        values, geometry = split_geometry(values)
+        if len(values) != 2 or np.ndim(values[1]) != 3:
+            raise ValueError(
+                "proto_to_mask takes rows and prototypes; put decode_segmentation before it"
+            )
+        if geometry is None:
+            if self.input_size is None:
+                raise ValueError(
+                    "proto_to_mask needs the size of the model's input; pass input_size=(width, "
+                    "height), or call all operators inside `with op.frame_context(image):`"
+                )
+            geometry = Geometry(self.input_size, self.input_size)
+        rows, prototypes = as_rows(self, values[0]), np.asarray(values[1], np.float32)
+        if rows.shape[1] != 6 + len(prototypes):
+            raise ValueError(
+                f"proto_to_mask got {len(prototypes)} prototypes, but rows with "
+                f"{rows.shape[1] - 6} coefficients; keep all of decode_segmentation's columns"
+            )
+        return rows, Masks(_mask(row, prototypes, geometry) for row in rows)
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        return UNKNOWN, UNKNOWN
+
+
+def _mask(row: Array, prototypes: Array, geometry: Geometry) -> Mask:
+    grid = prototypes.shape[:0:-1]
+    stride = np.divide(geometry.extent, grid)
+    # One cell more on each side, for the interpolation at the box's edge.
+    left, top = np.clip(np.floor(row[0:2] / stride) - 1, 0, grid).astype(int)
+    right, bottom = np.clip(np.ceil(row[2:4] / stride) + 1, 0, grid).astype(int)
+    logits = np.einsum("c,cyx->yx", row[6:], prototypes[:, top:bottom, left:right])
+    cell = stride * geometry.scale / geometry.frame
+    corner = cell * (left, top) + np.divide(geometry.offset, geometry.frame)
+    coefficients = row[6:].astype(np.float32).tobytes()
+    return Mask(logits, tuple(corner.tolist()), tuple(cell.tolist()), geometry.frame, coefficients)
+
+
+def run_lengths(mask: Array) -> dict[str, list[int]]:
+    """COCO's uncompressed encoding: runs down the columns, beginning with the background."""
+    changes = np.flatnonzero(np.diff(mask.ravel("F"), prepend=False))
+    counts = np.diff(changes, prepend=0, append=mask.size)
+    return {"size": list(mask.shape), "counts": counts.tolist()}

@@ -1,0 +1,1 @@
+"""What every layer of axfuse needs from the process that it runs in."""

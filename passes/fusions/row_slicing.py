@@ -1,0 +1,301 @@
+"""Rewrites a host graph so that it computes chosen rows of its result, and nothing else.
+
+A row is a set of result elements that belong together: an anchor's box and scores, or one pixel's
+channels. The trace walks back from the result with a matrix of element numbers, with one line for
+each column of the rows and one entry in it for each row. Moving data only renumbers them. What
+remains is arithmetic on (rows, columns) matrices, which is built on the way forward again.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from axfuse.ir.dialects.onnx.host import HostSegment
+from axfuse.ir.dialects.tensor.movement import Concat, Gather, Movement, Reshape, Slice, Transpose
+from axfuse.ir.dialects.tensor.pointwise import Binary, Constant, Pointwise
+from axfuse.ir.dialects.tensor.reductions import MatMul, ReduceSum, Softmax
+from axfuse.ir.dialects.tensor.spatial import Conv
+from axfuse.ir.dialects.tensor.windows import Window
+from axfuse.ir.graph import Builder, Graph, Node, Value
+from axfuse.ir.operator import Operator
+from axfuse.ir.types import Array, TensorType
+
+_MOST_GROUPS = 64
+
+
+class Untraceable(Exception):
+    """The graph does not compute its rows separately. The message says where."""
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """One element of a graph input for each row, always in the same channel."""
+
+    input: int
+    channel: int
+    pixels: Array
+    """The numbers that those elements would have in channel 0. Equal arrays are shared."""
+
+
+@dataclass(frozen=True, eq=False)
+class RowProgram:
+    """How a group of rows is computed: `segment(reads, constants)`, a line of each for each row."""
+
+    rows: Array
+    reads: tuple[Read, ...]
+    constants: Array
+    segment: HostSegment
+    origins: tuple[int | None, ...]
+    """For each column that is the same function of one read in every row, that read."""
+
+    def tabulate(self, levels: Array) -> Array:
+        """Given a line of values for each read, the line that each column with an origin gives."""
+        constants = np.repeat(self.constants[:1], levels.shape[1], axis=0)
+        return np.ascontiguousarray(self.segment(levels.T, constants).T)
+
+
+def trace(graph: Graph, elements: Array, channel_axis: int) -> list[RowProgram]:
+    """`elements[column, row]` numbers the elements of the graph's only output, in C order."""
+    programs: list[RowProgram] = []
+    pending = [np.arange(elements.shape[1])]
+    while pending:
+        rows = pending.pop()
+        try:
+            programs.append(_Trace(graph, channel_axis).run(rows, elements.take(rows, 1)))
+        except _Diverging as fork:
+            labels = sorted(set(fork.labels.tolist()), reverse=True)
+            if len(programs) + len(pending) + len(labels) > _MOST_GROUPS:
+                raise Untraceable("its rows have too little in common") from None
+            pending += [rows[fork.labels == label] for label in labels]
+    return programs
+
+
+class _Diverging(Exception):
+    """Rows with different labels take different paths, as the anchors of two levels do."""
+
+    def __init__(self, labels: Array) -> None:
+        self.labels = labels
+
+
+class _Column(NamedTuple):
+    matrix: Value
+    position: int
+    origin: int | None
+
+
+_Columns: TypeAlias = list[_Column]
+_Later: TypeAlias = Callable[[], _Columns]
+"""Gives its columns on the way forward, once the nodes before it are built."""
+
+
+class _Trace:
+    def __init__(self, graph: Graph, channel_axis: int) -> None:
+        self.graph, self.channel_axis = graph, channel_axis
+        self.builder = Builder()
+        self.wanted: dict[Value, list[Array]] = {}
+        # A line is known by its element in the first row.
+        self.built: dict[tuple[Value, int], _Column] = {}
+        self.widths: dict[Value, int] = {}
+        self.reads: list[Read] = []
+        self.constants: list[Array] = []
+        self.read_matrix = Value(TensorType(graph.inputs[0].type.dtype, (None, None)))
+        self.constant_matrix = Value(TensorType(np.dtype(np.float32), (None, None)))
+        self.builder.inputs += [self.read_matrix, self.constant_matrix]
+
+    def run(self, rows: Array, elements: Array) -> RowProgram:
+        result = self._want(self.graph.outputs[0], elements)
+        steps: list[tuple[Value, Array, _Later]] = []
+        for node in reversed(self.graph.nodes):
+            for value in filter(self.wanted.__contains__, node.outputs):
+                lines = self._lines(value)
+                steps.append((value, lines[:, 0].copy(), self._step(node, lines)))
+        for value in filter(self.wanted.__contains__, self.graph.inputs):
+            self._read(value, self._lines(value))
+        for value, firsts, later in reversed(steps):
+            self.built.update(zip(((value, x) for x in firsts.tolist()), later(), strict=True))
+        columns = result()
+        segment = HostSegment(self.builder.finish(self._matrix(columns)))
+        constants = np.array(self.constants, np.float32).reshape(-1, len(rows)).T.copy()
+        origins = tuple(column.origin for column in columns)
+        return RowProgram(rows, tuple(self.reads), constants, segment, origins)
+
+    def _want(self, value: Value, lines: Array) -> _Later:
+        self.wanted.setdefault(value, []).append(lines)
+        firsts = lines[:, 0].tolist()
+        return lambda: [self.built[value, first] for first in firsts]
+
+    def _lines(self, value: Value) -> Array:
+        """What its readers want of a value, each line once."""
+        parts = self.wanted.pop(value)
+        return _distinct(parts[0] if len(parts) == 1 else np.concatenate(parts))[0]
+
+    def _step(self, node: Node, lines: Array) -> _Later:
+        operator = node.operator
+        if not all(value.type.is_static for value in (*node.inputs, *node.outputs)):
+            raise Untraceable(f"{node.label} has no fixed shape")
+        if isinstance(operator, Reshape):  # Elements keep their numbers.
+            return self._want(node.inputs[0], lines)
+        if isinstance(operator, Concat):
+            return self._concat(node, operator.axis, lines)
+        if isinstance(operator, Movement):
+            (source,) = node.inputs
+            return self._want(source, operator(_numbered(source)).ravel()[lines])
+        if isinstance(operator, Pointwise):
+            return self._pointwise(node, operator, lines)
+        if isinstance(operator, Constant) and operator.value.dtype == np.float32:
+            return self._constant(operator.value.ravel()[lines])
+        if (axis := _lane_axis(node)) is not None:
+            return self._lanes(node, axis, lines)
+        raise Untraceable(f"{node.label} may mix them")
+
+    def _concat(self, node: Node, axis: int, lines: Array) -> _Later:
+        """The result is a series of periods, each with a run of elements from every input."""
+        runs = [math.prod(value.type.dims[axis:]) for value in node.inputs]
+        ends, period = np.cumsum(runs), sum(runs)
+        within = lines if period == node.output.type.size else _divmod(lines, period)[1]
+        owners = _same_in_every_row(within, lambda x: np.searchsorted(ends, x, "right"))
+        parts = {}
+        for owner in set(owners.tolist()):
+            own = lines[owners == owner]
+            own -= own // period * (period - runs[owner]) + sum(runs[:owner])
+            parts[owner] = self._want(node.inputs[owner], own)
+
+        def later() -> _Columns:
+            columns = {owner: iter(part()) for owner, part in parts.items()}
+            return [next(columns[owner]) for owner in owners.tolist()]
+
+        return later
+
+    def _pointwise(self, node: Node, operator: Operator, lines: Array) -> _Later:
+        def spread(x: Array) -> Array:
+            return np.asarray(np.broadcast_to(x, node.output.type.dims).ravel()[lines])
+
+        operands = [
+            self._want(x, lines if x.type.dims == node.output.type.dims else spread(_numbered(x)))
+            for x in node.inputs
+        ]
+        if isinstance(operator, Binary) and (constant := operator.constant) is not None:
+            if constant.size == 1:
+                operator = replace(operator, constant=constant.reshape(()))
+            elif ((constant := spread(constant)) == constant[:, :1]).all():
+                operator = replace(operator, constant=constant[:, 0].copy())
+            else:
+                operands.insert(0 if operator.constant_first else 1, self._constant(constant))
+                operator = replace(operator, constant=None, constant_first=False)
+
+        def later() -> _Columns:
+            inputs = [operand() for operand in operands]
+            result = self.builder.add(operator, *map(self._matrix, inputs))
+            self.widths[result] = len(lines)
+            origins = [{column.origin for column in line} for line in zip(*inputs, strict=True)]
+            return [
+                _Column(result, i, x.pop() if len(x) == 1 else None) for i, x in enumerate(origins)
+            ]
+
+        return later
+
+    def _lanes(self, node: Node, axis: int, lines: Array) -> _Later:
+        """An element of a softmax, sum or product needs its whole lane of the input."""
+        source = node.inputs[0]
+        size_in, size_out = source.type.dims[axis], node.output.type.dims[axis]
+        stride = math.prod(source.type.dims[axis + 1 :])
+        steps, inner = _divmod(lines, stride)
+        outer, positions = _divmod(steps, size_out)
+        starts, lanes = _distinct(outer * (size_in * stride) + inner)
+        if (positions != positions[:, :1]).any() or starts.size * size_in > source.type.size:
+            raise Untraceable(f"{node.label} mixes them")
+        offsets = np.arange(size_in, dtype=lines.dtype)[:, None] * stride
+        operand = self._want(source, (starts[:, None] + offsets).reshape(-1, lines.shape[1]))
+        picks = (lanes * size_out + positions[:, 0]).tolist()
+
+        def later() -> _Columns:
+            x = self.builder.add(Reshape((-1, size_in)), self._matrix(operand()))
+            for step in _on_lanes(node.operator, size_in, size_out, across=stride > 1):
+                x = self.builder.add(step, x)
+            result = self.builder.add(Reshape((-1, len(starts) * size_out)), x)
+            self.widths[result] = len(starts) * size_out
+            return [_Column(result, pick, None) for pick in picks]
+
+        return later
+
+    def _constant(self, lines: Array) -> _Later:
+        positions = range(len(self.constants), len(self.constants) + len(lines))
+        self.constants += list(lines)
+        return lambda: [_Column(self.constant_matrix, position, None) for position in positions]
+
+    def _read(self, value: Value, lines: Array) -> None:
+        dims = value.type.dims
+        axis = self.channel_axis % len(dims)
+        stride = math.prod(dims[axis + 1 :])
+        channels = lines[:, 0] // stride % dims[axis]
+        pixels, places = _distinct(lines - channels[:, None] * stride)
+        _same_in_every_row(pixels // stride % dims[axis], np.asarray)  # So all are in channel 0.
+        for first, channel, place in zip(lines[:, 0], channels.tolist(), places, strict=True):
+            self.built[value, first] = _Column(self.read_matrix, len(self.reads), len(self.reads))
+            self.reads.append(Read(self.graph.inputs.index(value), channel, pixels[place]))
+
+    def _matrix(self, columns: Sequence[_Column]) -> Value:
+        parts = []
+        for matrix, run in groupby(columns, lambda column: column.matrix):
+            positions = [column.position for column in run]
+            span = range(positions[0], positions[-1] + 1)
+            contiguous = positions == list(span)
+            if contiguous and len(span) == self.widths.get(matrix):
+                parts.append(matrix)
+                continue
+            take = Slice(1, span.start, span.stop) if contiguous else Gather(1, np.array(positions))
+            parts.append(self.builder.add(take, matrix))
+        return parts[0] if len(parts) == 1 else self.builder.add(Concat(1), *parts)
+
+
+def _numbered(value: Value) -> Array:
+    return np.arange(value.type.size, dtype=np.int32).reshape(value.type.dims)
+
+
+def _divmod(numbers: Array, divisor: int) -> tuple[Array, Array]:
+    """NumPy vectorizes a division by one number, but not a remainder."""
+    quotients = numbers // divisor
+    return quotients, quotients * -divisor + numbers  # In this order, one temporary serves both.
+
+
+def _distinct(lines: Array) -> tuple[Array, Array]:
+    """The different lines, and each line's place among them."""
+    _, first, place = np.unique(lines[:, 0], return_index=True, return_inverse=True)
+    if len(first) < len(lines) and (differing := (lines[first][place] != lines).any(axis=0)).any():
+        raise _Diverging(differing)
+    in_order = np.array_equal(first, np.arange(len(lines)))
+    return lines if in_order else lines[first], place
+
+
+def _same_in_every_row(lines: Array, label: Callable[[Any], Any]) -> Array:
+    """The one label of each line. `label` never decreases, so the extremes decide."""
+    labels: Array = label(lines.min(axis=1))
+    if (mixed := labels != label(lines.max(axis=1))).any():
+        raise _Diverging(label(lines[mixed.argmax()]))
+    return labels
+
+
+def _lane_axis(node: Node) -> int | None:
+    match node.operator:
+        case Softmax(axis=axis) | ReduceSum(axis=axis):
+            return axis
+        case MatMul():
+            return len(node.output.type.dims) - 1
+        case Conv(window=window) if window == Window((1, 1)):
+            return 1
+    return None
+
+
+def _on_lanes(operator: Operator, size_in: int, size_out: int, across: bool) -> list[Operator]:
+    """Steps on a matrix with a lane in each line. Lanes that lay across memory do so again, so
+    that the engine adds in the same order."""
+    if isinstance(operator, Softmax | ReduceSum):
+        operator = replace(operator, axis=1)
+    if not (isinstance(operator, Conv) or (across and isinstance(operator, ReduceSum))):
+        return [operator]
+    flip = Transpose((1, 0))
+    return [flip, Reshape((1, size_in, 1, -1)), operator, Reshape((size_out, -1)), flip]

@@ -1,0 +1,153 @@
+"""Scans the device's raw output for anchors that pass their gates, and gathers their cells."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from axfuse.ir.dialects.fused.decode import AnchorGroup, DecodeSurvivors, Gate, RankCodes
+from axfuse.ir.types import Array
+from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit.native import native
+from axfuse.runtime.jit.values import Pointer, Value
+
+_BYTES = 32
+
+
+class _Run(NamedTuple):
+    """Neighbouring channels of one buffer, which stand from `position` on in a list of cells."""
+
+    buffer: int
+    channel: int
+    position: int
+    length: int
+
+
+class _Shape(NamedTuple):
+    """What the code for one group depends on. Thresholds are data, so retuning compiles nothing."""
+
+    anchors: int
+    buffers: tuple[int, ...]
+    gates: tuple[tuple[_Run, ...], ...]
+    cells: tuple[_Run, ...]
+
+
+def tail_kernel(tail: DecodeSurvivors, isa: Isa) -> Callable[..., Any]:
+    count = tail.buffer_count
+    scanner = _Scanner(tail.groups, tail.gates, count, isa)
+    return lambda *inputs: tail.decode(*scanner.survivors(inputs[:count]), inputs[count:])
+
+
+def rank_kernel(classifier: RankCodes, isa: Isa) -> Callable[..., Any]:
+    count = max(classifier.group.pixels) + 1
+    scanner = _Scanner([classifier.group], [()], count, isa)
+    return lambda *buffers: classifier.ranking(scanner.survivors(buffers[:count])[1])
+
+
+class _Scanner(threading.local):
+    """Each thread has its own, and what it finds lasts until that thread's next call."""
+
+    def __init__(
+        self, groups: Sequence[AnchorGroup], gates: Sequence[Sequence[Gate]], buffers: int, isa: Isa
+    ) -> None:
+        self._groups = groups
+        self._tabular = all(group.program is None for group in groups)
+        shapes = tuple(map(_shape, groups, gates))
+        places = [np.stack([x.anchors, *x.pixels.values()], axis=1).ravel() for x in groups]
+        bounds = [x for own in gates for gate in own for x in (*gate.low, *gate.high)]
+        self._anchors = np.empty(sum(shape.anchors for shape in shapes), np.int64)
+        self._values = np.empty((len(self._anchors), max(len(x.cells) for x in groups)), np.float32)
+        self._ends = np.empty(len(groups), np.int64)
+        self._scan = native(scan, isa, buffers, shapes).bind(
+            np.concatenate(places),
+            np.array(bounds, np.int8),
+            np.concatenate([group.values for group in groups]),
+            self._anchors,
+            self._values,
+            self._ends,
+        )
+
+    def survivors(self, buffers: Sequence[Array]) -> tuple[Array, Array]:
+        """The anchors that pass, group by group, and their rows."""
+        found = self._scan(*buffers)
+        anchors = self._anchors[:found]
+        if self._tabular:
+            return anchors, self._values[:found]
+        ends = self._ends.tolist()
+        rows = [
+            group.rows(anchors[start:end], self._values[start:end, : len(group.cells)])
+            for group, start, end in zip(self._groups, [0, *ends], ends, strict=False)
+            if start < end
+        ]
+        return anchors, np.concatenate(rows) if rows else self._values[:0]
+
+
+def _shape(group: AnchorGroup, gates: Sequence[Gate]) -> _Shape:
+    gate_runs = tuple(_runs([group.cells[cell] for cell in gate.cells]) for gate in gates)
+    return _Shape(len(group.anchors), tuple(group.pixels), gate_runs, _runs(group.cells))
+
+
+def _runs(cells: Sequence[tuple[int, int]]) -> tuple[_Run, ...]:
+    runs: list[_Run] = []
+    for position, (buffer, channel) in enumerate(cells):
+        if runs and (buffer, channel) == (runs[-1].buffer, runs[-1].channel + runs[-1].length):
+            runs[-1] = runs[-1]._replace(length=runs[-1].length + 1)
+        else:
+            runs.append(_Run(buffer, channel, position, 1))
+    return tuple(runs)
+
+
+def scan(f: Function, count: int, shapes: Sequence[_Shape]) -> None:
+    """`places` has each anchor's number, and then where its pixel starts in each buffer."""
+    places, bounds, tables = f.pointer(np.int64), f.pointer(np.int8), f.pointer(np.float32)
+    anchors, values, ends = f.pointer(np.int64), f.pointer(np.float32), f.pointer(np.int64)
+    buffers = [f.pointer(np.int8) for _ in range(count)]
+    pitch = max(_length(shape.cells) for shape in shapes)
+    found = f.variable(f.constant(0, np.int64))
+    for number, shape in enumerate(shapes):
+        limits = []
+        for runs in shape.gates:
+            limits.append((runs, bounds, bounds + _length(runs)))
+            bounds += 2 * _length(runs)
+        with f.loop(shape.anchors) as member:
+            place = places + member * (1 + len(shape.buffers))
+            pixels = {b: buffers[b] + place[i] for i, b in enumerate(shape.buffers, 1)}
+            passing = f.variable(f.constant(True, np.bool_))
+            for runs, low, high in limits:
+                with f.when(passing.value):
+                    hits = (_any_within(run, pixels[run.buffer], low, high) for run in runs)
+                    passing.value = reduce(or_, hits)
+            with f.when(passing.value):
+                for run in shape.cells:
+                    with f.loop(run.length) as i:
+                        code, cell = pixels[run.buffer][i + run.channel], i + run.position
+                        value = tables[cell * 256 + code.astype(np.int64) + 128]
+                        values[found.value * pitch + cell] = value
+                anchors[found.value] = place[0]
+                found.value += 1
+        ends[number] = found.value
+        places += shape.anchors * (1 + len(shape.buffers))
+        tables += 256 * _length(shape.cells)
+    f.returns(found.value)
+
+
+def _any_within(run: _Run, pixel: Pointer, low: Pointer, high: Pointer) -> Value:
+    lanes = min(_BYTES, 1 << run.length.bit_length() - 1)
+    # The last vector overlaps the one before it, so none reads past the run.
+    starts = [min(start, run.length - lanes) for start in range(0, run.length, lanes)]
+
+    def within(start: int) -> Value:
+        codes = (pixel + (run.channel + start)).load(lanes)
+        lowest, highest = ((bound + (run.position + start)).load(lanes) for bound in (low, high))
+        return (codes >= lowest) & (codes <= highest)
+
+    hits = reduce(or_, map(within, starts))
+    return hits if lanes == 1 else hits.bits().differs(0)
+
+
+def _length(runs: Sequence[_Run]) -> int:
+    return runs[-1].position + runs[-1].length

@@ -1,0 +1,46 @@
+"""Chooses what runs for each operator."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+from axfuse.ir.dialects.device.boundary import DeviceSegment
+from axfuse.ir.dialects.fused.decode import DecodeSurvivors, RankCodes
+from axfuse.ir.dialects.fused.preprocess import ImageChain, ImageToDevice
+from axfuse.ir.dialects.fused.transfers import DepadDequantize, QuantizePad
+from axfuse.ir.dialects.vision.boxes import Nms
+from axfuse.ir.operator import Operator
+from axfuse.runtime import emulator
+from axfuse.runtime.jit.isa import Isa, select_isa
+from axfuse.runtime.kernels.decode import rank_kernel, tail_kernel
+from axfuse.runtime.kernels.nms import nms_kernel
+from axfuse.runtime.kernels.opencl.devices import select_program
+from axfuse.runtime.kernels.opencl.preprocess import opencl_head_kernel
+from axfuse.runtime.kernels.preprocess import chain_kernel, head_kernel
+from axfuse.runtime.kernels.transfers import depad_dequantize_kernel, quantize_pad_kernel
+from axfuse.runtime.scheduler.claims import claim_of
+from axfuse.runtime.scheduler.scheduler import run_claimed
+
+Step: TypeAlias = Callable[..., Any]
+
+# Exact classes only: a subclass may mean something else.
+_KERNELS: Mapping[type[Operator], Callable[[Any, Isa], Step]] = {
+    DeviceSegment: lambda segment, isa: emulator.load(segment),  # Of no model, so on no board.
+    ImageChain: chain_kernel,
+    ImageToDevice: head_kernel,
+    QuantizePad: quantize_pad_kernel,
+    DepadDequantize: depad_dequantize_kernel,
+    DecodeSurvivors: tail_kernel,
+    RankCodes: rank_kernel,
+    Nms: nms_kernel,
+}
+
+
+def select_kernel(operator: Operator) -> Step:
+    """A run on a board, an OpenCL or native kernel, or else the operator itself."""
+    if claim := claim_of(operator):
+        return partial(run_claimed, claim, (id(claim.segment), select_isa()))
+    if type(operator) is ImageToDevice and (program := select_program(operator.policy)):
+        return opencl_head_kernel(operator, program)
+    make = _KERNELS.get(type(operator))
+    return make(operator, isa) if make and (isa := select_isa()) else operator

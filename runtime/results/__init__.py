@@ -1,0 +1,1 @@
+"""The objects that pipelines hand back, the operators that make them, and their pictures."""

@@ -1,0 +1,132 @@
+"""The operators that turn arrays into results."""
+
+from enum import Enum
+from functools import cached_property
+from typing import Annotated, Any
+
+import numpy as np
+
+from axfuse.ir.dialects.vision.boxes import as_rows
+from axfuse.ir.dialects.vision.masks import Mask
+from axfuse.ir.dialects.vision.ranking import as_scores
+from axfuse.ir.operator import Operator
+from axfuse.ir.parameters import optional, whole
+from axfuse.ir.types import Array, TensorType
+from axfuse.runtime.results.objects import (
+    BBox,
+    Classification,
+    DetectedObject,
+    Keypoint,
+    PoseObject,
+    SegmentedObject,
+)
+
+
+def _class_type(value: Any) -> Any:
+    if value is not int and not (isinstance(value, type) and issubclass(value, Enum)):
+        raise ValueError("must be int or an enum class")
+    return value
+
+
+class Labelling:
+    """For operators that turn class numbers into members of their `class_id_type`."""
+
+    class_id_type: Any
+
+    @cached_property
+    def _members(self) -> dict[Any, Enum]:
+        return {member.value: member for member in self.class_id_type}
+
+    def label(self, number: float) -> Any:
+        if number % 1:
+            raise ValueError(
+                f"{number:g} is no class number; put a decoder such as decode_detections first"
+            )
+        if self.class_id_type is int:
+            return int(number)
+        if number not in self._members:
+            raise ValueError(
+                f"the model gives class {number:g}, which {self.class_id_type.__name__} lacks; "
+                "pass the model's own classes, or int, as class_id_type"
+            )
+        return self._members[number]
+
+    def detections(self, rows: Array) -> list[tuple[int, Any, float, BBox]]:
+        """The fields of a `DetectedObject`, for each row."""
+        return [
+            (index, self.label(number), score, BBox(x0, y0, x1, y1))
+            for index, (x0, y0, x1, y1, score, number) in enumerate(rows[:, :6].tolist())
+        ]
+
+
+class AxDetection(Operator, Labelling):
+    class_id_type: Annotated[Any, _class_type] = int
+
+    def __call__(self, rows: Array) -> list[DetectedObject]:
+        return [DetectedObject(*fields) for fields in self.detections(as_rows(self, rows))]
+
+
+class AxClassification(Operator, Labelling):
+    """Takes `top_k`'s scores and classes, or one score for each class. It keeps their order."""
+
+    class_id_type: Annotated[Any, _class_type] = int
+
+    def __call__(self, scores: Array, classes: Array | None = None) -> list[Classification]:
+        scores = as_scores(self, scores)
+        numbers = np.arange(len(scores)) if classes is None else np.ravel(classes)
+        if numbers.shape != scores.shape or numbers.dtype.kind not in "iu":
+            raise ValueError(
+                f"ax_classification takes {len(scores)} scores and as many class numbers, as top_k "
+                f"gives them, not {TensorType.of(numbers)}"
+            )
+        pairs = enumerate(zip(numbers.tolist(), scores.tolist(), strict=True))
+        return [Classification(self.label(number), score, i) for i, (number, score) in pairs]
+
+
+class AxPose(Operator, Labelling):
+    """Takes `decode_pose`'s rows. `num_keypoints` is checked against them, if given."""
+
+    class_id_type: Annotated[Any, _class_type] = int
+    num_keypoints: Annotated[int | None, optional(whole(1))] = None
+
+    def __call__(self, rows: Array) -> list[PoseObject]:
+        rows = as_rows(self, rows)
+        count, spare = divmod(rows.shape[1] - 6, 3)
+        if spare or not count or self.num_keypoints not in (None, count):
+            raise ValueError(
+                f"ax_pose takes 6 columns and then 3 for each of {self.num_keypoints or 'the'} "
+                f"keypoints, not {rows.shape[1]}; put decode_pose before it, with as many keypoints"
+            )
+        keypoints = rows[:, 6:].reshape(-1, count, 3).tolist()
+        return [
+            PoseObject(*fields, list(map(Keypoint._make, points)))
+            for fields, points in zip(self.detections(rows), keypoints, strict=True)
+        ]
+
+
+class AxSegmentation(Operator, Labelling):
+    """Takes rows, and `proto_to_mask`'s masks for them."""
+
+    class_id_type: Annotated[Any, _class_type] = int
+
+    def __call__(self, rows: Any, masks: Any = None) -> list[SegmentedObject]:
+        if masks is None and isinstance(rows, tuple):
+            rows, masks = rows
+        if isinstance(masks, tuple):  # As a branch of `par`, proto_to_mask gives its rows too.
+            masks = masks[-1]
+        if not isinstance(masks, list) or not all(isinstance(mask, Mask) for mask in masks):
+            raise ValueError("ax_segmentation takes rows and masks; put proto_to_mask before it")
+        detections = self.detections(as_rows(self, rows))
+        if len(detections) != len(masks):
+            raise ValueError(
+                f"ax_segmentation got {len(detections)} rows but {len(masks)} masks; "
+                "select the rows before proto_to_mask"
+            )
+        if not all(map(Mask.belongs_to, masks, rows)):
+            raise ValueError(
+                "ax_segmentation got its rows in another order than their masks; "
+                "sort the rows before proto_to_mask"
+            )
+        return [
+            SegmentedObject(*fields, mask) for fields, mask in zip(detections, masks, strict=True)
+        ]
