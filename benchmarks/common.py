@@ -14,9 +14,9 @@ import cv2
 
 from axfuse import compiler
 from axfuse.cli.presets import Preset, preprocessing
-from axfuse.ir.dialects.vision.image import find_images, read_image
 from axfuse.ir.types import Array
 from axfuse.runtime import op
+from axfuse.runtime.image_files import find_images, read_image
 from axfuse.runtime.jit.isa import select_isa
 
 DATA = Path(os.environ.get("AXFUSE_TEST_DATA", Path(__file__).parents[2] / "shared"))

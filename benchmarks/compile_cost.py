@@ -15,8 +15,8 @@ from pathlib import Path
 from common import CALIBRATION, YOLOV8N
 
 from axfuse import compiler
-from axfuse.ir.dialects.vision.image import find_images, read_image
 from axfuse.ir.types import Array
+from axfuse.runtime.image_files import find_images, read_image
 
 PHOTOS = find_images(CALIBRATION)
 

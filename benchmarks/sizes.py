@@ -7,8 +7,8 @@ from common import CALIBRATION, YOLOV8N, machine, race, use_threads
 from axfuse import compiler
 from axfuse.cli.presets import preprocessing
 from axfuse.ir.dialects.device.boundary import DeviceSegment
-from axfuse.ir.dialects.vision.image import find_images
 from axfuse.runtime import emulator
+from axfuse.runtime.image_files import find_images
 
 SIZES = (320, 640, 1280)
 

@@ -32,9 +32,9 @@ from common import (
 
 from axfuse import compiler
 from axfuse.ir.dialects.device.boundary import DeviceSegment
-from axfuse.ir.dialects.vision.image import find_images, read_image
 from axfuse.ir.types import Array
 from axfuse.runtime import op
+from axfuse.runtime.image_files import find_images, read_image
 from axfuse.runtime.jit.isa import AVX512VNNI, NEONDOT
 
 Runner = Callable[[Array], Any]

@@ -12,9 +12,10 @@ from axfuse.cli import options
 from axfuse.cli.demo.scenes import draw_scene
 from axfuse.cli.presets import fullest_pipeline
 from axfuse.cli.terminal import announce, say, say_json
-from axfuse.ir.dialects.vision.image import Image, read_image
+from axfuse.ir.dialects.vision.image import Image
 from axfuse.ir.types import Array
 from axfuse.runtime import op, profile
+from axfuse.runtime.image_files import read_image
 from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.pipeline.base import Pipeline
 

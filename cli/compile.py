@@ -22,10 +22,10 @@ from axfuse.cli.source import Source
 from axfuse.cli.terminal import announce, say, say_json, waiting
 from axfuse.compiler.api import QuantizedModel
 from axfuse.compiler.samples import list_folder
-from axfuse.ir.dialects.vision.image import read_image
 from axfuse.runtime import op
 from axfuse.runtime.formats import axm
 from axfuse.runtime.formats.manifest import parse
+from axfuse.runtime.image_files import read_image
 from axfuse.runtime.models import CompiledModel
 
 _REHEARSED_PHOTOS = 8

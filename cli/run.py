@@ -18,9 +18,9 @@ from axfuse.cli.terminal import say, say_json, with_progress
 from axfuse.compiler.samples import find_arrays, read_file
 from axfuse.ir.dialects.vision.decoding import Decoder
 from axfuse.ir.dialects.vision.geometry import ImageOperator
-from axfuse.ir.dialects.vision.image import SUFFIXES, find_images, read_image
 from axfuse.ir.types import Array
 from axfuse.runtime import op
+from axfuse.runtime.image_files import SUFFIXES, find_images, read_image
 from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.results.objects import as_plain

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from axfuse.ir.dialects.pipeline.signature import Signature
-from axfuse.ir.dialects.vision.image import find_images, read_image
 from axfuse.ir.errors import CompileError
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array
+from axfuse.runtime.image_files import find_images, read_image
 
 Calibration: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 Preprocess: TypeAlias = Callable[[Any], Any]

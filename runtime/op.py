@@ -11,7 +11,7 @@ from axfuse.ir.dialects.pipeline.routing import (
     Pack,
     Unpack,
 )
-from axfuse.ir.dialects.vision.boxes import Nms, ToImageSpace
+from axfuse.ir.dialects.vision.boxes import BBox, Nms, ToImageSpace
 from axfuse.ir.dialects.vision.color import ColorConvert
 from axfuse.ir.dialects.vision.cropping import CropRoi
 from axfuse.ir.dialects.vision.decoding import DecodeDetections, DecodePose, DecodeSegmentation
@@ -35,7 +35,6 @@ from axfuse.runtime.pipeline.structure import ForEach, Par, Seq
 from axfuse.runtime.results.classes import CocoClasses, ImagenetClasses
 from axfuse.runtime.results.labelling import AxClassification, AxDetection, AxPose, AxSegmentation
 from axfuse.runtime.results.objects import (
-    BBox,
     Classification,
     DetectedObject,
     Keypoint,

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from axfuse import compiler
-from axfuse.ir.dialects.vision.image import find_images
 from axfuse.runtime import op
+from axfuse.runtime.image_files import find_images
 from support.pipelines import assert_same_rows, kinds, prepare
 
 BGR_BYTES = op.seq(op.letterbox(416, 416), op.to_image_tensor(), op.to_dtype())

@@ -12,7 +12,7 @@ import numpy as np
 
 from axfuse.cli.eval.labels import Classes, Labels, noted, orientation_notes, pair, read_text, some
 from axfuse.cli.eval.metrics import CROWD
-from axfuse.ir.dialects.vision.image import read_image
+from axfuse.runtime.image_files import read_image
 
 _Records = Mapping[str, Mapping[str, Any]]
 

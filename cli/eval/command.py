@@ -11,7 +11,7 @@ from axfuse.cli.options import AsJson, CompiledFile, PresetOption, Trust
 from axfuse.cli.presets import load_pipeline
 from axfuse.cli.source import Source
 from axfuse.cli.terminal import say, say_json, with_progress
-from axfuse.ir.dialects.vision.image import find_images, read_image
+from axfuse.runtime.image_files import find_images, read_image
 from axfuse.runtime.pipeline.base import Pipeline
 
 

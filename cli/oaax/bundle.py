@@ -18,7 +18,6 @@ from axfuse.compiler.config import CompilerConfig
 from axfuse.compiler.samples import Preprocess, read_file
 from axfuse.ir.dialects.onnx.protos import external_tensors
 from axfuse.ir.dialects.onnx.reader import inputs_of
-from axfuse.ir.dialects.vision.image import SUFFIXES
 from axfuse.ir.errors import FormatError
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array
@@ -26,6 +25,7 @@ from axfuse.runtime.formats import archive
 from axfuse.runtime.formats.manifest import parse
 from axfuse.runtime.formats.onnx_files import load_onnx
 from axfuse.runtime.formats.table import Table, blaming
+from axfuse.runtime.image_files import SUFFIXES
 
 _PYTHON_ONLY = {"passes", "sample_inputs", "output_axm_format"}
 _SETTINGS = {field.name for field in fields(CompilerConfig)} - _PYTHON_ONLY

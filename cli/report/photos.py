@@ -10,7 +10,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from axfuse.ir.dialects.vision.image import Image, read_image
+from axfuse.ir.dialects.vision.image import Image
+from axfuse.runtime.image_files import read_image
 from axfuse.runtime.results.drawing import draw_results
 from axfuse.runtime.results.objects import Names
 

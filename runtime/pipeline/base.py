@@ -2,11 +2,11 @@
 
 import copy
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from operator import length_hint
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -48,6 +48,8 @@ class Pipeline(Composite):
 
     _optimization = Optimization()
     _plan = None
+    _write_package: ClassVar[Callable[..., Path]]
+    """Set by `axfuse.runtime`, because the package writer depends on this class's subclasses."""
 
     def parts(self) -> tuple[Operator, ...]:
         """The operators directly inside this one."""
@@ -141,9 +143,7 @@ class Pipeline(Composite):
         self, path: str | os.PathLike[str], *, name: str = "", description: str = "", task: str = ""
     ) -> Path:
         """Write the pipeline and its models to one file, which `op.load` reads."""
-        from axfuse.runtime.formats.axe.writer import save  # The writer imports this module.
-
-        return save(self, path, name=name, description=description, task=task)
+        return Pipeline._write_package(self, path, name=name, description=description, task=task)
 
     @property
     def is_optimized(self) -> bool:

@@ -14,7 +14,8 @@ from typing import Any
 
 import cv2
 
-from axfuse.ir.dialects.vision.image import SUFFIXES, Image, find_images, labelled
+from axfuse.ir.dialects.vision.image import Image, labelled
+from axfuse.runtime.image_files import SUFFIXES, find_images
 from axfuse.runtime.pipeline.containers import is_cut_off
 
 _NETWORK_SECONDS = 10

@@ -10,8 +10,8 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from axfuse.ir.dialects.vision.image import read_image
 from axfuse.ir.parameters import whole
+from axfuse.runtime.image_files import read_image
 from axfuse.runtime.pipeline.frames import FRAMES_PER_WORKER, Workers, naming, refusing_reuse
 from axfuse.runtime.pipeline.sources import Source
 

@@ -6,14 +6,13 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from axfuse.ir.dialects.vision.boxes import as_rows
+from axfuse.ir.dialects.vision.boxes import BBox, as_rows
 from axfuse.ir.dialects.vision.masks import Mask
 from axfuse.ir.dialects.vision.ranking import as_scores
 from axfuse.ir.operator import Operator
 from axfuse.ir.parameters import optional, whole
 from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.results.objects import (
-    BBox,
     Classification,
     DetectedObject,
     Keypoint,

@@ -1,7 +1,6 @@
 """The objects that a pipeline hands back."""
 
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, is_dataclass
 from enum import Enum
@@ -9,56 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from axfuse.ir.dialects.vision.boxes import BBox, pixel_box
 from axfuse.ir.dialects.vision.masks import Mask, run_lengths
 from axfuse.ir.types import Array
+from axfuse.runtime.results.canvas import Canvas, canvas_over, class_colour
 
 Names: TypeAlias = Mapping[int, str] | None
 """Names for class numbers."""
-
-
-class BBox(NamedTuple):
-    x0: float
-    y0: float
-    x1: float
-    y1: float
-
-    @property
-    def width(self) -> float:
-        return self.x1 - self.x0
-
-    @property
-    def height(self) -> float:
-        return self.y1 - self.y0
-
-    @property
-    def area(self) -> float:
-        return self.width * self.height
-
-    @property
-    def center_distance(self) -> float:
-        """From its centre to the image's."""
-        return math.dist(self.xywh()[:2], (0.5, 0.5))
-
-    def xyxy(self) -> tuple[float, float, float, float]:
-        return self.x0, self.y0, self.x1, self.y1
-
-    def xywh(self) -> tuple[float, float, float, float]:
-        """Centre and size."""
-        return (self.x0 + self.x1) / 2, (self.y0 + self.y1) / 2, self.width, self.height
-
-    def ltwh(self) -> tuple[float, float, float, float]:
-        """Top left corner and size."""
-        return self.x0, self.y0, self.width, self.height
-
-    def to_pixels(self, w: int, h: int) -> "BBox":
-        """From 0..1 to the nearest whole pixels inside an image of this size."""
-        sides = zip(self, (w, h, w, h), strict=True)
-        return BBox(*(min(max(round(share * side), 0), side) for share, side in sides))
-
-
-def pixel_box(box: BBox, width: int, height: int) -> tuple[int, int, int, int]:
-    left, top, right, bottom = map(int, box.to_pixels(width, height))
-    return left, top, right, bottom
 
 
 class Keypoint(NamedTuple):
@@ -73,9 +29,20 @@ class Result:
 
     def draw(self, image: Array, names: Names = None) -> Array:
         """Draw on a BGR array in place, and return it."""
-        from axfuse.runtime.results.drawing import draw_results  # It imports this module.
+        with canvas_over(image) as canvas:
+            self._paint(canvas, names)
+        return image
 
-        return draw_results(image, self, names)
+    def _paint(self, canvas: Canvas, names: Names) -> Canvas:
+        """Draw this result, and return the part of the canvas where a related one belongs."""
+        return canvas
+
+    @property
+    def _colour(self) -> tuple[float, ...]:
+        return class_colour(class_number(self.class_id))
+
+    def _caption(self, names: Names) -> str:
+        return f"{class_label(self.class_id, names)} {self.score:.2f}"
 
     def to_dict(self, names: Names = None) -> dict[str, Any]:
         """Plain data, with coordinates in 0..1."""
@@ -94,7 +61,10 @@ class Classification(Result):
     class_id: Any
     score: float
     index: int = 0
-    """Its place in the list that it came in."""
+    """Its position in the list of results."""
+
+    def _paint(self, canvas: Canvas, names: Names) -> Canvas:
+        return canvas.caption(self._caption(names), self._colour)
 
 
 @dataclass
@@ -107,6 +77,15 @@ class DetectedObject(Result):
     def to_dict(self, names: Names = None) -> dict[str, Any]:
         return {**super().to_dict(names), "bbox": list(map(float, self.bbox))}
 
+    def _paint(self, canvas: Canvas, names: Names) -> Canvas:
+        self._paint_shape(canvas)
+        inside = canvas.inside(self.bbox)
+        inside.caption(self._caption(names), self._colour, above=True)
+        return inside
+
+    def _paint_shape(self, canvas: Canvas) -> None:
+        canvas.inside(self.bbox).outline(self._colour)
+
 
 @dataclass
 class PoseObject(DetectedObject):
@@ -114,6 +93,10 @@ class PoseObject(DetectedObject):
 
     def to_dict(self, names: Names = None) -> dict[str, Any]:
         return {**super().to_dict(names), "keypoints": as_plain(self.keypoints)}
+
+    def _paint_shape(self, canvas: Canvas) -> None:
+        super()._paint_shape(canvas)
+        canvas.skeleton(self.keypoints, self._colour)
 
 
 @dataclass
@@ -135,6 +118,11 @@ class SegmentedObject(DetectedObject):
 
     def to_dict(self, names: Names = None) -> dict[str, Any]:
         return {**super().to_dict(names), "mask": run_lengths(self.full_mask())}
+
+    def _paint_shape(self, canvas: Canvas) -> None:
+        if all(canvas.extent):
+            canvas.tint(self.full_mask(*canvas.extent), self.bbox, self._colour)
+        super()._paint_shape(canvas)
 
 
 def class_number(class_id: Any) -> int:

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from axfuse.ir.dialects.vision.boxes import Masks, as_rows
+from axfuse.ir.dialects.vision.boxes import BBox, Masks, as_rows
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Operator
 from axfuse.ir.parameters import Flag, finite, optional, several, text, whole
 from axfuse.ir.types import UNKNOWN, TensorType
-from axfuse.runtime.results.objects import BBox, DetectedObject, class_number
+from axfuse.runtime.results.objects import DetectedObject, class_number
 
 _NO_RESULTS = (Real, list, np.ndarray)
 

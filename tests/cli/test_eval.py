@@ -17,8 +17,8 @@ from axfuse.cli.eval.labels import Classes
 from axfuse.cli.eval.metrics import box_scores
 from axfuse.cli.eval.yolo import find_yolo, read_boxes, read_yolo
 from axfuse.cli.main import main
-from axfuse.ir.dialects.vision.image import find_images
 from axfuse.runtime import op
+from axfuse.runtime.image_files import find_images
 
 SHAPES = Classes(3, {shape.value: shape.name for shape in Shape})
 WIDTH, HEIGHT = 320, 240

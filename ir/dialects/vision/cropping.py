@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from axfuse.ir.dialects.vision.boxes import BBox, pixel_box
 from axfuse.ir.dialects.vision.geometry import ImageOperator, current_frame, recolored
 from axfuse.ir.dialects.vision.image import PLANAR, Image, as_image
 from axfuse.ir.dialects.vision.resizing import Reframing
 from axfuse.ir.operator import Operator, Primitive
 from axfuse.ir.parameters import text
-from axfuse.runtime.results.objects import BBox, pixel_box
 
 # A tracker's box may stray outside the image, but one beyond this is in pixels.
 _FURTHEST = 2

@@ -1,19 +1,15 @@
 """Images: arrays that know their colour format, and the ways in which users hand them over."""
 
-import os
 import sys
-from pathlib import Path
+from functools import singledispatch
 from typing import Any
 
-import cv2
 import numpy as np
 
 from axfuse.ir.types import Array
 
 CHANNELS = {"RGB": 3, "BGR": 3, "RGBA": 4, "BGRA": 4, "GRAY": 1, "NV12": 1, "I420": 1}
 PLANAR = ("NV12", "I420")
-SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif"}
-SUFFIXES |= {".avif", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm"}
 
 
 class Image(np.ndarray[Any, np.dtype[Any]]):
@@ -89,12 +85,11 @@ def labelled(array: Array, color: str, layout: str) -> Image:
     return image
 
 
+@singledispatch
 def as_image(source: Any) -> Image:
-    """An array, a PIL image, a torch tensor or a file's path, as an `Image`."""
+    """An array, a PIL image or a torch tensor, as an `Image`. The runtime adds file paths."""
     if isinstance(source, Image) and source.layout:
         return source
-    if isinstance(source, str | os.PathLike):
-        return read_image(source)
     if (pil := sys.modules.get("PIL.Image")) and isinstance(source, pil.Image):
         return _from_pil(source)
     is_torch = hasattr(source, "detach")
@@ -110,36 +105,6 @@ def as_image(source: Any) -> Image:
     if is_torch and array.dtype == np.uint8 and len(array) == 3:  # As torchvision reads files.
         return labelled(array.transpose(1, 2, 0), "RGB", "HWC")
     return labelled(array, "", "CHW")
-
-
-def read_image(path: str | os.PathLike[str]) -> Image:
-    """Any kind of image file as upright 8-bit BGR."""
-    data = np.frombuffer(Path(path).read_bytes(), np.uint8)
-    try:
-        pixels = cv2.imdecode(data, cv2.IMREAD_COLOR)
-    except cv2.error:
-        pixels = None
-    if pixels is None:
-        raise ValueError(
-            f"{os.fspath(path)} is damaged, or is not an image of 8 or 16 bits; "
-            "replace or remove it"
-        )
-    return labelled(pixels, "BGR", "HWC")
-
-
-def find_images(folder: str | os.PathLike[str]) -> list[Path]:
-    """The image files in a folder and its subfolders, in a stable order, less hidden ones."""
-    found: list[Path] = []
-    visited: set[Path] = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        # Links may lead in a circle.
-        if (real := Path(parent).resolve()) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if name[0] != ".")
-        found += [Path(parent, name) for name in files if name[0] != "."]
-    return sorted((x for x in found if x.suffix.lower() in SUFFIXES), key=lambda x: x.parts)
 
 
 def _checked(array: Array) -> Array:

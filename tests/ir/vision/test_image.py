@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image as Picture
 
-from axfuse.ir.dialects.vision.image import find_images
 from axfuse.runtime import Image, op
+from axfuse.runtime.image_files import find_images
 from support.pipelines import noise
 
 to_rgb = op.color_convert("RGB", "BGR")

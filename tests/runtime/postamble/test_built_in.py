@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from axfuse import compiler
-from axfuse.ir.dialects.vision.image import find_images
 from axfuse.runtime import Postamble, UltralyticsYoloPostamble, op
+from axfuse.runtime.image_files import find_images
 from support.onnx_models import Net
 from support.pipelines import noise, prepare
 

@@ -1,0 +1,101 @@
+"""Boxes, masks, skeletons and captions on a BGR array."""
+
+import colorsys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Self, TypeAlias
+
+import cv2
+import numpy as np
+
+from axfuse.ir.dialects.vision.boxes import BBox, pixel_box
+from axfuse.ir.types import Array, TensorType
+
+Colour: TypeAlias = tuple[float, ...]
+
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_VISIBLE = 0.5
+"""The confidence from which a keypoint is drawn."""
+_COCO_KEYPOINTS = 17
+_COCO_LIMBS = (
+    (3, 1, 0, 2, 4),  # From ear to ear,
+    (9, 7, 5, 6, 8, 10),  # wrist to wrist,
+    (15, 13, 11, 12, 14, 16),  # ankle to ankle,
+    (5, 11),  # and shoulders to hips.
+    (6, 12),
+)
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """The region of a picture that coordinates in 0..1 refer to."""
+
+    pixels: Array
+    corner: tuple[int, int]
+    extent: tuple[int, int]
+
+    @property
+    def zoom(self) -> float:
+        return max(1, max(self.pixels.shape[:2]) / 800)
+
+    def inside(self, box: BBox) -> Self:
+        left, top, right, bottom = pixel_box(box, *self.extent)
+        corner = self.corner[0] + left, self.corner[1] + top
+        return replace(self, corner=corner, extent=(right - left, bottom - top))
+
+    def outline(self, colour: Colour) -> None:
+        cv2.rectangle(self.pixels, (*self.corner, *self.extent), colour, round(2 * self.zoom))
+
+    def tint(self, mask: Array, box: BBox, colour: Colour) -> None:
+        """`mask` covers the whole region, and only its part inside `box` is drawn."""
+        left, top, right, bottom = pixel_box(box, *self.extent)
+        region = self.pixels[self.corner[1] :, self.corner[0] :]
+        patch, covered = region[top:bottom, left:right], mask[top:bottom, left:right]
+        patch[covered] = (patch[covered] + np.array(colour)) / 2
+
+    def skeleton(self, keypoints: Sequence[tuple[float, float, float]], colour: Colour) -> None:
+        (left, top), (width, height) = self.corner, self.extent
+        points = {
+            index: (round(left + x * width), round(top + y * height))
+            for index, (x, y, confidence) in enumerate(keypoints)
+            if confidence >= _VISIBLE
+        }
+        for limb in _COCO_LIMBS if len(keypoints) == _COCO_KEYPOINTS else ():
+            for a, b in pairwise(limb):
+                if a in points and b in points:
+                    cv2.line(self.pixels, points[a], points[b], colour, round(2 * self.zoom))
+        for point in points.values():
+            cv2.circle(self.pixels, point, round(3 * self.zoom), colour, cv2.FILLED, cv2.LINE_AA)
+
+    def caption(self, text: str, colour: Colour, *, above: bool = False) -> Self:
+        """Write a line at the corner, and return the canvas for the next line."""
+        scale, weight = self.zoom / 2, round(self.zoom)
+        (width, ascent), descent = cv2.getTextSize(text, _FONT, scale, weight)
+        (left, top), height = self.corner, ascent + descent + 2
+        x, y = max(min(left, self.pixels.shape[1] - width), 0), max(top - height * above, 0)
+        cv2.rectangle(self.pixels, (x, y, width, height), colour, cv2.FILLED)
+        start = x, y + height - descent
+        cv2.putText(self.pixels, text, start, _FONT, scale, (0, 0, 0), weight, cv2.LINE_AA)
+        return replace(self, corner=(left, top + height))
+
+
+@contextmanager
+def canvas_over(image: Array) -> Iterator[Canvas]:
+    if not isinstance(image, np.ndarray):
+        raise TypeError(f"results are drawn on a BGR array, not on a {type(image).__name__}")
+    if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.flags.writeable:
+        raise ValueError(
+            f"results are drawn on a writable uint8 BGR array, not on this {TensorType.of(image)}; "
+            "convert or copy it"
+        )
+    pixels = np.ascontiguousarray(image)  # OpenCV refuses some views.
+    yield Canvas(pixels, (0, 0), (pixels.shape[1], pixels.shape[0]))
+    if not image.flags.c_contiguous:
+        image[...] = pixels
+
+
+def class_colour(number: int) -> Colour:
+    hue = number * 0.618 % 1  # The golden ratio keeps neighbours apart.
+    return tuple(255 * part for part in colorsys.hsv_to_rgb(hue, 0.65, 1))
