@@ -31,7 +31,7 @@ class _OperatorClass(ABCMeta):
 
     _writes_init = False
 
-    def __init__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> None:
+    def __init__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], **_: Any) -> None:
         super().__init__(name, bases, body)
         fields = inspect.get_annotations(cls)
         if bases and (taken := [key for key in _RESERVED if key in body or key in fields]):
@@ -65,6 +65,10 @@ class Operator(metaclass=_OperatorClass):
     A field annotated `Annotated[T, convert]` passes through `convert`, which returns the value
     to store or raises `ValueError`. `__post_init__` checks fields against each other. Both run
     again whenever a field is set, except that a stateful operator's `__post_init__` runs once.
+
+    An operator that files store declares its name there: `class Nms(Operator, wire_name="nms")`.
+    Subclasses don't inherit it. A field that is renamed keeps its stored key with
+    `field(metadata={"wire_name": "old"})`.
     """
 
     name: Annotated[str, text] = dataclasses.field(default="", kw_only=True)
@@ -74,6 +78,10 @@ class Operator(metaclass=_OperatorClass):
 
     registered: ClassVar[bool] = True
     """Whether subclasses claim their snake_case name, by which pipelines refer to them."""
+
+    def __init_subclass__(cls, wire_name: str = "", **options: Any) -> None:
+        super().__init_subclass__(**options)
+        setattr(cls, "_wire_name", wire_name)  # noqa: B010
 
     @abstractmethod
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -151,8 +159,19 @@ class Primitive(Operator):
 
 
 def kind_of(cls: type) -> str:
-    """The class name in snake_case."""
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
+    """The wire name in snake_case."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", wire_name(cls)).lower()
+
+
+def wire_name(cls: type) -> str:
+    """The name that the class declares for files, or else its own."""
+    return vars(cls).get("_wire_name") or cls.__name__
+
+
+def wire_fields(cls: type[Operator]) -> dict[str, dataclasses.Field[Any]]:
+    """Every parameter but `name`, by its key in files."""
+    fields = (field for field in dataclasses.fields(cls) if field.init and field.name != "name")
+    return {field.metadata.get("wire_name", field.name): field for field in fields}
 
 
 def is_built_in(definition: object) -> bool:

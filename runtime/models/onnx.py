@@ -44,7 +44,7 @@ def _widened(type: TensorType) -> TensorType:
     return type.with_dtype(np.float32) if type.dtype == np.float16 else type
 
 
-class OnnxModel(ForeignModel):
+class OnnxModel(ForeignModel, wire_name="onnx_model"):
     provider: Annotated[str | None, optional(text)] = None
 
     registered = True

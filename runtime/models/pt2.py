@@ -121,7 +121,7 @@ class Sidecar(RunModel):
         return self.engine.results
 
 
-class Pt2Model(ForeignModel):
+class Pt2Model(ForeignModel, wire_name="pt2_model"):
     registered = True
 
     def open(self) -> Engine:

@@ -38,7 +38,7 @@ STEPS = Group.__dataclass_fields__["steps"]
 """The one field that holds operators as parts of a pipeline."""
 
 
-class Seq(Group):
+class Seq(Group, wire_name="seq"):
     """Each operator receives the results of the one before, as separate arguments."""
 
     registered = True
@@ -47,7 +47,7 @@ class Seq(Group):
         self.steps, self.name = steps, name
 
 
-class Par(Group):
+class Par(Group, wire_name="par"):
     """Each branch gets the same input and gives one result.
 
     The results spread into the next operator's arguments. If every branch has a name, they form
@@ -78,7 +78,7 @@ class Par(Group):
         return lowering.add(NameResults(self._names), results) if self._names else results
 
 
-class ForEach(Group):
+class ForEach(Group, wire_name="for_each"):
     """Runs its operators on each item, and gives a named tuple of the items and the results."""
 
     iter: Annotated[str, text] = "input"

@@ -58,14 +58,14 @@ class Labelling:
         ]
 
 
-class AxDetection(Operator, Labelling):
+class AxDetection(Operator, Labelling, wire_name="ax_detection"):
     class_id_type: Annotated[Any, _class_type] = int
 
     def __call__(self, rows: Array) -> list[DetectedObject]:
         return [DetectedObject(*fields) for fields in self.detections(as_rows(self, rows))]
 
 
-class AxClassification(Operator, Labelling):
+class AxClassification(Operator, Labelling, wire_name="ax_classification"):
     """Takes `top_k`'s scores and classes, or one score for each class. It keeps their order."""
 
     class_id_type: Annotated[Any, _class_type] = int
@@ -82,7 +82,7 @@ class AxClassification(Operator, Labelling):
         return [Classification(self.label(number), score, i) for i, (number, score) in pairs]
 
 
-class AxPose(Operator, Labelling):
+class AxPose(Operator, Labelling, wire_name="ax_pose"):
     """Takes `decode_pose`'s rows. `num_keypoints` is checked against them, if given."""
 
     class_id_type: Annotated[Any, _class_type] = int
@@ -103,7 +103,7 @@ class AxPose(Operator, Labelling):
         ]
 
 
-class AxSegmentation(Operator, Labelling):
+class AxSegmentation(Operator, Labelling, wire_name="ax_segmentation"):
     """Takes rows, and `proto_to_mask`'s masks for them."""
 
     class_id_type: Annotated[Any, _class_type] = int

@@ -41,7 +41,7 @@ class Selecting(Operator):
         return (UNKNOWN, *others)
 
 
-class Filter(Selecting):
+class Filter(Selecting, wire_name="filter"):
     """Keeps those of one of `class_ids` whose score is `min_score` or more."""
 
     class_ids: Annotated[tuple[int, ...] | None, optional(several(whole(0)))] = None
@@ -57,7 +57,7 @@ class Filter(Selecting):
         return self.min_score is None or bool(np.float32(result.score) >= self.min_score)
 
 
-class SortBy(Selecting):
+class SortBy(Selecting, wire_name="sort_by"):
     """Orders by a number that each result or its box has. Equal ones keep their order."""
 
     by: Annotated[str, text]

@@ -39,7 +39,7 @@ class Layer(Primitive):
         return (TensorType(np.dtype(np.int8), (inputs[0].dims[0], *size), "NHWC"),)
 
 
-class Conv(Layer):
+class Conv(Layer, wire_name="conv"):
     """`formula(bias + sum(weight * (x - zero_point)), *others)`. Padding adds nothing to the sum.
 
     `weight` is (out, height, width, in), or (channels, height, width, 1) when depthwise.
@@ -85,7 +85,7 @@ class Conv(Layer):
         return size
 
 
-class Map(Layer):
+class Map(Layer, wire_name="map"):
     """`formula(*inputs)`, element by element. A height, width or channel count of 1 broadcasts."""
 
     formula: Formula
@@ -99,7 +99,7 @@ class Map(Layer):
         return size
 
 
-class MaxPool(Layer):
+class MaxPool(Layer, wire_name="max_pool"):
     """Padding counts as -128."""
 
     window: Window
@@ -111,7 +111,7 @@ class MaxPool(Layer):
         return (*self.window.output_size(x), x[2])
 
 
-class AveragePool(Layer):
+class AveragePool(Layer, wire_name="average_pool"):
     """`formula(float32(sum(x - zero_point)) / divisors[row, column])`. Padding adds nothing."""
 
     zero_point: NDArray[np.int8]
@@ -136,7 +136,7 @@ class AveragePool(Layer):
         return (*size, x[2])
 
 
-class Concat(Layer):
+class Concat(Layer, wire_name="concat"):
     """Joins channels. Codes don't change, since each channel keeps its own scale."""
 
     def __call__(self, *inputs: Array) -> Array:
@@ -148,7 +148,7 @@ class Concat(Layer):
         return (*inputs[0][:2], sum(x[2] for x in inputs))
 
 
-class Channels(Layer):
+class Channels(Layer, wire_name="channels"):
     """Takes the channels from `start` up to `stop`."""
 
     start: int
@@ -163,7 +163,7 @@ class Channels(Layer):
         return (*x[:2], self.stop - self.start)
 
 
-class Sample(Layer):
+class Sample(Layer, wire_name="sample"):
     """Copies pixel `(rows[i], columns[j])` to `(i, j)`, or writes `fill` where either is -1.
 
     Nearest resizing, cropping and padding are all this layer.
@@ -183,7 +183,7 @@ class Sample(Layer):
         return (self.rows.size, self.columns.size, x[2])
 
 
-class Interpolate(Layer):
+class Interpolate(Layer, wire_name="interpolate"):
     """Bilinear resizing at positions in 1/1024 pixel. `formula` gets 1024² times the blend."""
 
     rows: NDArray[np.int32]
@@ -207,7 +207,7 @@ class Interpolate(Layer):
         return (self.rows.size, self.columns.size, x[2])
 
 
-class DepthToSpace(Layer):
+class DepthToSpace(Layer, wire_name="depth_to_space"):
     """Spreads each pixel's channels, read as (height, width, channels), over a block of pixels.
 
     After a convolution, this makes a transposed convolution.

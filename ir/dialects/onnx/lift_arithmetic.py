@@ -26,11 +26,14 @@ from axfuse.ir.dialects.tensor.pointwise import (
 )
 from axfuse.ir.dialects.tensor.reductions import MatMul, ReduceSum, Softmax
 from axfuse.ir.graph import Value
+from axfuse.ir.operator import wire_fields, wire_name
 from axfuse.ir.types import Array
 
 
 def _unary(kind: type[Unary], node: Source) -> Value:
-    return node.add(kind(**{key: node.attribute(key) for key in node.attributes}), node.floats())
+    names = {key: field.name for key, field in wire_fields(kind).items()}
+    given = {names.get(key, key): node.attribute(key) for key in node.attributes}
+    return node.add(kind(**given), node.floats())
 
 
 def _binary(kind: type[Binary], node: Source) -> Value:
@@ -150,14 +153,14 @@ def drop_reduced(node: Source, x: Value) -> Value:
 
 
 def _defined(base: type) -> list[Any]:
-    """The IR's own pointwise operators, which are named after ONNX's."""
+    """The IR's own pointwise operators, whose wire names are ONNX's."""
     kinds: list[type] = base.__subclasses__()
     return [kind for kind in kinds if kind.__module__ == pointwise.__name__]
 
 
 LIFTS: Mapping[str, Lift] = {
-    **{kind.__name__: partial(_unary, kind) for kind in _defined(Unary)},
-    **{kind.__name__: partial(_binary, kind) for kind in _defined(Binary)},
+    **{wire_name(kind): partial(_unary, kind) for kind in _defined(Unary)},
+    **{wire_name(kind): partial(_binary, kind) for kind in _defined(Binary)},
     "BatchNormalization": _batch_norm,
     "Cast": _cast,
     "CastLike": _cast,

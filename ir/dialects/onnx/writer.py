@@ -15,6 +15,7 @@ from axfuse.ir.dialects.tensor.reductions import MatMul, ReduceSum, Softmax
 from axfuse.ir.dialects.tensor.spatial import AveragePool, Conv, ConvTranspose, MaxPool, Pad, Resize
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Graph, Node, Value
+from axfuse.ir.operator import wire_fields, wire_name
 from axfuse.ir.types import Array
 
 _FIRST_OPSETS = {"HardSwish": 14, "Mish": 18, "Gelu": 20}
@@ -115,7 +116,7 @@ def _spell(node: Node) -> tuple[str, Sequence[Operand], dict[str, Any]]:
     attributes: dict[str, Any] = {}
     match op:
         case Unary() | Softmax() | Concat():
-            attributes = op.parameters()
+            attributes = {key: getattr(op, x.name) for key, x in wire_fields(type(op)).items()}
         case Binary():
             operands = op.operands(*inputs)
         case Cast():
@@ -162,7 +163,7 @@ def _spell(node: Node) -> tuple[str, Sequence[Operand], dict[str, Any]]:
             }
         case _:
             raise ValueError(f"{node.label} has no ONNX form")
-    return type(op).__name__, operands, attributes
+    return wire_name(type(op)), operands, attributes
 
 
 def _ints(*values: int) -> Array:

@@ -12,12 +12,12 @@ from axfuse.ir.operator import Operator, Primitive
 from axfuse.ir.parameters import whole
 
 
-class Identity(Operator):
+class Identity(Operator, wire_name="identity"):
     def __call__(self, *values: Any) -> Any:
         return as_result(values)
 
 
-class Constant(Operator):
+class Constant(Operator, wire_name="constant"):
     """Ignores its input."""
 
     value: Any
@@ -30,12 +30,12 @@ class Packed(tuple[Any, ...]):
     """A tuple that the next operator receives as one argument."""
 
 
-class Pack(Operator):
+class Pack(Operator, wire_name="pack"):
     def __call__(self, *values: Any) -> Packed:
         return Packed(values)
 
 
-class Unpack(Operator):
+class Unpack(Operator, wire_name="unpack"):
     """Spreads a tuple or list into arguments."""
 
     def __call__(self, *values: Any) -> Any:
@@ -43,7 +43,7 @@ class Unpack(Operator):
         return tuple(result) if isinstance(result, tuple | list) else result
 
 
-class ItemGetter(Operator):
+class ItemGetter(Operator, wire_name="item_getter"):
     """One of several arguments, or one item of a single argument."""
 
     index: Annotated[int, whole(-(2**31))]

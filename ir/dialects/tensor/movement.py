@@ -22,7 +22,7 @@ class Movement(Primitive):
         return (TensorType(inputs[0].dtype, shape),)
 
 
-class Reshape(Movement):
+class Reshape(Movement, wire_name="Reshape"):
     """One size may be -1, to take what is left."""
 
     shape: tuple[int, ...]
@@ -34,7 +34,7 @@ class Reshape(Movement):
         return _blank((math.prod(x),)).reshape(self.shape).shape
 
 
-class Transpose(Movement):
+class Transpose(Movement, wire_name="Transpose"):
     order: tuple[int, ...]
 
     def __call__(self, x: Array) -> Array:
@@ -44,7 +44,7 @@ class Transpose(Movement):
         return self(_blank(x)).shape
 
 
-class Slice(Movement):
+class Slice(Movement, wire_name="Slice"):
     """Takes the positions `range(start, stop, step)` along one axis, counted from its start."""
 
     axis: int
@@ -62,7 +62,7 @@ class Slice(Movement):
         return self(_blank(x)).shape
 
 
-class Gather(Movement):
+class Gather(Movement, wire_name="Gather"):
     axis: int
     indices: NDArray[np.int64]
 
@@ -73,7 +73,7 @@ class Gather(Movement):
         return (*x[: self.axis], *self.indices.shape, *x[self.axis + 1 :])
 
 
-class Concat(Movement):
+class Concat(Movement, wire_name="Concat"):
     axis: int
 
     def __call__(self, *inputs: Array) -> Array:

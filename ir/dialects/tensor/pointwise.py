@@ -12,7 +12,7 @@ from axfuse.ir.operator import Primitive
 from axfuse.ir.types import Array, TensorType
 
 
-class Constant(Primitive):
+class Constant(Primitive, wire_name="Constant"):
     """A tensor that is known ahead. Arithmetic and layers hold their constants as fields."""
 
     value: Array
@@ -28,7 +28,7 @@ class Pointwise(Primitive):
     """Inputs broadcast as in NumPy."""
 
 
-class Cast(Pointwise):
+class Cast(Pointwise, wire_name="Cast"):
     dtype: np.dtype[Any]
 
     def __call__(self, x: Array) -> Array:
@@ -76,35 +76,35 @@ class Binary(Pointwise):
         return (TensorType(inputs[0].dtype, shape),)
 
 
-class Add(Binary):
+class Add(Binary, wire_name="Add"):
     function = np.add
 
 
-class Sub(Binary):
+class Sub(Binary, wire_name="Sub"):
     function = np.subtract
 
 
-class Mul(Binary):
+class Mul(Binary, wire_name="Mul"):
     function = np.multiply
 
 
-class Div(Binary):
+class Div(Binary, wire_name="Div"):
     function = np.divide
 
 
-class Pow(Binary):
+class Pow(Binary, wire_name="Pow"):
     function = np.power
 
 
-class Min(Binary):
+class Min(Binary, wire_name="Min"):
     function = np.minimum
 
 
-class Max(Binary):
+class Max(Binary, wire_name="Max"):
     function = np.maximum
 
 
-class PRelu(Binary):
+class PRelu(Binary, wire_name="PRelu"):
     @staticmethod
     def function(x: Array, slope: Array) -> Array:
         return np.where(x < 0, x * slope, x)
@@ -115,46 +115,46 @@ class Unary(Pointwise):
         return (x,)
 
 
-class Neg(Unary):
+class Neg(Unary, wire_name="Neg"):
     def __call__(self, x: Array) -> Array:
         return -x
 
 
-class Abs(Unary):
+class Abs(Unary, wire_name="Abs"):
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.abs(x))
 
 
-class Exp(Unary):
+class Exp(Unary, wire_name="Exp"):
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.exp(x))
 
 
-class Relu(Unary):
+class Relu(Unary, wire_name="Relu"):
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.maximum(x, 0))
 
 
-class LeakyRelu(Unary):
+class LeakyRelu(Unary, wire_name="LeakyRelu"):
     alpha: float = 0.01
 
     def __call__(self, x: Array) -> Array:
         return np.where(x < 0, x * self.alpha, x)
 
 
-class Elu(Unary):
+class Elu(Unary, wire_name="Elu"):
     alpha: float = 1.0
 
     def __call__(self, x: Array) -> Array:
         return np.where(x < 0, self.alpha * np.expm1(np.minimum(x, 0)), x)
 
 
-class Sigmoid(Unary):
+class Sigmoid(Unary, wire_name="Sigmoid"):
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.exp(-np.logaddexp(0, -x)))
 
 
-class HardSigmoid(Unary):
+class HardSigmoid(Unary, wire_name="HardSigmoid"):
     alpha: float = 0.2
     beta: float = 0.5
 
@@ -162,32 +162,32 @@ class HardSigmoid(Unary):
         return np.asarray(np.clip(self.alpha * x + self.beta, 0, 1))
 
 
-class HardSwish(Unary):
+class HardSwish(Unary, wire_name="HardSwish"):
     def __call__(self, x: Array) -> Array:
         return np.asarray(x * np.clip(x / 6 + 0.5, 0, 1))
 
 
-class Tanh(Unary):
+class Tanh(Unary, wire_name="Tanh"):
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.tanh(x))
 
 
-class Softplus(Unary):
+class Softplus(Unary, wire_name="Softplus"):
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.logaddexp(0, x))
 
 
-class Mish(Unary):
+class Mish(Unary, wire_name="Mish"):
     def __call__(self, x: Array) -> Array:
         return np.asarray(x * np.tanh(np.logaddexp(0, x)))
 
 
-class Erf(Unary):
+class Erf(Unary, wire_name="Erf"):
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
 
 
-class Gelu(Unary):
+class Gelu(Unary, wire_name="Gelu"):
     approximate: str = "none"
 
     def __call__(self, x: Array) -> Array:

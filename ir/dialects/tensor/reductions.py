@@ -6,7 +6,7 @@ from axfuse.ir.operator import Primitive
 from axfuse.ir.types import Array, TensorType
 
 
-class Softmax(Primitive):
+class Softmax(Primitive, wire_name="Softmax"):
     axis: int
 
     def __call__(self, x: Array) -> Array:
@@ -17,7 +17,7 @@ class Softmax(Primitive):
         return (x,)
 
 
-class ReduceSum(Primitive):
+class ReduceSum(Primitive, wire_name="ReduceSum"):
     """The axis stays, with size 1."""
 
     axis: int
@@ -31,7 +31,7 @@ class ReduceSum(Primitive):
         return (x.with_shape((*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :])),)
 
 
-class MatMul(Primitive):
+class MatMul(Primitive, wire_name="MatMul"):
     """Multiplies the last axis by a constant (in, out) matrix."""
 
     weight: Array

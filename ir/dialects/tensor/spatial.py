@@ -33,7 +33,7 @@ class Spatial(Primitive):
         return (TensorType(x.dtype, (x.shape[0], *size), "NCHW"),)
 
 
-class Conv(Spatial):
+class Conv(Spatial, wire_name="Conv"):
     """`weight` is (out, in / groups, height, width)."""
 
     weight: Array
@@ -59,7 +59,7 @@ class Conv(Spatial):
         return (self.bias.size, *self.window.output_size((height, width)))
 
 
-class ConvTranspose(Spatial):
+class ConvTranspose(Spatial, wire_name="ConvTranspose"):
     """`weight` is (in, out / groups, height, width). The window's pads are cut off the result."""
 
     weight: Array
@@ -98,7 +98,7 @@ class ConvTranspose(Spatial):
         return (self.bias.size, rows, columns)
 
 
-class MaxPool(Spatial):
+class MaxPool(Spatial, wire_name="MaxPool"):
     """Padding never wins. ONNX's `ceil_mode` is more padding at the bottom and right."""
 
     window: Window
@@ -110,7 +110,7 @@ class MaxPool(Spatial):
         return (channels, *self.window.output_size((height, width)))
 
 
-class AveragePool(Spatial):
+class AveragePool(Spatial, wire_name="AveragePool"):
     """Padding adds nothing to the sum. Of the window's pads, `counted_pads` add to the divisor."""
 
     window: Window
@@ -130,7 +130,7 @@ class AveragePool(Spatial):
         return (channels, *self.window.output_size((height, width)))
 
 
-class Pad(Spatial):
+class Pad(Spatial, wire_name="Pad"):
     """`pads` is (top, left, bottom, right)."""
 
     pads: tuple[int, int, int, int]
@@ -144,7 +144,7 @@ class Pad(Spatial):
         return (channels, height + sum(self.pads[0::2]), width + sum(self.pads[1::2]))
 
 
-class Resize(Spatial):
+class Resize(Spatial, wire_name="Resize"):
     """`coordinates` and `rounding` are ONNX's coordinate and nearest modes.
 
     `scales` is given only where it is not the ratio of the sizes.

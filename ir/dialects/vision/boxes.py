@@ -71,7 +71,7 @@ def as_rows(step: Operator, rows: Any, columns: int = 6) -> Array:
     return np.asarray(rows if rows.dtype.kind == "f" else rows.astype(np.float64))
 
 
-class Nms(Operator):
+class Nms(Operator, wire_name="nms"):
     """Greedy non-maximum suppression, best score first.
 
     An overlap equal to the threshold survives, and equal scores keep their order.
@@ -117,7 +117,7 @@ class Nms(Operator):
         return (rows.with_shape((None, *rows.shape[1:])) if rows.shape else UNKNOWN, *others)
 
 
-class ToImageSpace(Operator):
+class ToImageSpace(Operator, wire_name="to_image_space"):
     """From the model's pixels to 0..1 of the frame. Boxes are clipped to it; keypoints are not.
 
     `keypoint_cols` lists the columns that hold an x, with its y in the next. By default they are

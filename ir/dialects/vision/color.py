@@ -13,7 +13,7 @@ from axfuse.ir.types import TensorType
 _ASSUMED = {1: "GRAY", 3: "BGR", 4: "BGRA"}
 
 
-class ColorConvert(ImageOperator):
+class ColorConvert(ImageOperator, wire_name="color_convert"):
     """A format that the image carries wins over `src`."""
 
     dst: Annotated[str, one_of(*(color for color in CHANNELS if color not in PLANAR))]

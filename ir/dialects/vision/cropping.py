@@ -31,7 +31,7 @@ class WholeFrame(Primitive):
         return recolored(image, self.steps)
 
 
-class CropRoi(Operator):
+class CropRoi(Operator, wire_name="crop_roi"):
     """The part of the frame inside a result's box, or a row's. It has one pixel at least."""
 
     property: Annotated[str, text] = "bbox"

@@ -166,7 +166,7 @@ class Decoder(Operator):
         return np.concatenate([centres - halves, centres + halves], axis=1)
 
 
-class DecodeDetections(Decoder):
+class DecodeDetections(Decoder, wire_name="decode_detections"):
     """With `use_multi_label`, an anchor gives one row for each class that reaches the threshold."""
 
     num_classes: Count = field()
@@ -183,7 +183,7 @@ class DecodeDetections(Decoder):
         return 0
 
 
-class DecodePose(Decoder):
+class DecodePose(Decoder, wire_name="decode_pose"):
     """Rows go on with `x y confidence` for each keypoint."""
 
     num_keypoints: Count
@@ -200,7 +200,7 @@ class DecodePose(Decoder):
         return tuple(range(6, 6 + self.extra_columns, 3))
 
 
-class DecodeSegmentation(Decoder):
+class DecodeSegmentation(Decoder, wire_name="decode_segmentation"):
     """Gives rows that go on with mask coefficients, and the prototypes that those weigh."""
 
     num_classes: Count = field()

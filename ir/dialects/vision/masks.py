@@ -53,7 +53,7 @@ class Mask:
         )
 
 
-class ProtoToMask(Operator):
+class ProtoToMask(Operator, wire_name="proto_to_mask"):
     """From rows in the model's pixels and prototypes, to the same rows and a mask for each."""
 
     input_size: Annotated[Extent | None, optional(several(whole(1), 2))] = field(

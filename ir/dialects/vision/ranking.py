@@ -9,7 +9,7 @@ from axfuse.ir.parameters import Count
 from axfuse.ir.types import Array, TensorType
 
 
-class Softmax(Operator):
+class Softmax(Operator, wire_name="softmax"):
     """Over the last axis that is longer than 1."""
 
     def __call__(self, logits: Array) -> Array:
@@ -22,7 +22,7 @@ class Softmax(Operator):
         return (logits.with_dtype(np.float32),)
 
 
-class TopK(Operator):
+class TopK(Operator, wire_name="top_k"):
     """The `k` best of one image's scores, and their classes. Equal scores keep their order.
 
     From a list of results, it takes those with the best `score`.

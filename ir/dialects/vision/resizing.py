@@ -49,7 +49,7 @@ class Reframing(ImageOperator):
         return (x.with_shape((height, width, *x.shape[2:])),)
 
 
-class Resize(Reframing):
+class Resize(Reframing, wire_name="resize"):
     """To `width` and `height`, or so that the shorter side is `size`.
 
     Without `half_pixel_centers`, the first pixels' centres coincide instead of the images' corners.
@@ -98,7 +98,7 @@ class Resize(Reframing):
         return geometry.then(target, (sx, sy), offset)
 
 
-class Letterbox(Reframing):
+class Letterbox(Reframing, wire_name="letterbox"):
     """Fits the image inside `width` x `height`, keeping its proportions, and fills the rest.
 
     `fill_color` is in the image's own channel order. An odd border is wider at the bottom or right.
@@ -137,7 +137,7 @@ class Letterbox(Reframing):
         return geometry.then(self.fixed_extent, (sx, sy), (-left * sx, -top * sy))
 
 
-class CenterCrop(Reframing):
+class CenterCrop(Reframing, wire_name="center_crop"):
     """`size` is one side, or (height, width)."""
 
     size: Annotated[int | tuple[int, ...], several(whole(1), 1, 2), lambda x: x if x[1:] else x[0]]

@@ -19,7 +19,7 @@ class PerChannel(ImageOperator):
     """Each result depends only on one element and its channel, so on uint8 this is a table."""
 
 
-class ToImageTensor(PerChannel):
+class ToImageTensor(PerChannel, wire_name="to_image_tensor"):
     """HWC to CHW, unscaled."""
 
     def apply(self, image: Image) -> Image:
@@ -33,7 +33,7 @@ class ToImageTensor(PerChannel):
         return (TensorType(x.dtype, shape, "CHW", x.color),)
 
 
-class ToTensor(PerChannel):
+class ToTensor(PerChannel, wire_name="to_tensor"):
     """HWC uint8 to CHW float32 in 0..1."""
 
     def apply(self, image: Image) -> Image:
@@ -59,7 +59,7 @@ def _numeric_dtype(value: Any) -> np.dtype[Any]:
     return dtype
 
 
-class ToDtype(PerChannel):
+class ToDtype(PerChannel, wire_name="to_dtype"):
     """With `scale`, an integer type's 0..max stands for 0..1. Integers round and saturate."""
 
     dtype: Annotated[Any, _numeric_dtype] = np.dtype(np.float32)
@@ -122,7 +122,7 @@ class Affine(PerChannel):
         return (x.with_dtype(np.float32),)
 
 
-class Normalize(Affine):
+class Normalize(Affine, wire_name="normalize"):
     """`(x - mean) / std`, in float32."""
 
     mean: Addends
@@ -138,7 +138,7 @@ class Normalize(Affine):
         return labelled((x - mean) / std, image.color, image.layout)
 
 
-class LinearScaling(Affine):
+class LinearScaling(Affine, wire_name="linear_scaling"):
     """`x / scale + shift`, in float32."""
 
     scale: Divisors

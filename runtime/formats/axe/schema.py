@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 
-from axfuse.ir.operator import Operator
+from axfuse.ir.operator import Operator, wire_fields
 
 MANIFEST = "pipeline.toml"
 VERSION = "1.0"
@@ -15,8 +15,7 @@ LOAD = "load"
 
 def parameters(cls: type[Operator]) -> Mapping[str, dataclasses.Field[object]]:
     """The fields that a step stores, by their keys."""
-    fields = (field for field in dataclasses.fields(cls) if field.init and field.name != "name")
-    return {f"{x.name}-parameter" if x.name == KIND else x.name: x for x in fields}
+    return {f"{key}-parameter" if key == KIND else key: x for key, x in wire_fields(cls).items()}
 
 
 def sequence_type(field: dataclasses.Field[object]) -> type:

@@ -1,0 +1,98 @@
+"""The names and keys in released files. Add to these tables, and never change an entry."""
+
+from dataclasses import field
+
+import pytest
+
+from axfuse.ir.dialects.device.layers import LAYERS
+from axfuse.ir.dialects.tensor import movement, pointwise, reductions, spatial
+from axfuse.ir.operator import OPERATORS, Operator, is_built_in, wire_fields, wire_name
+from axfuse.runtime import op
+from support.files import parts_of
+
+DEVICE_LAYERS = {
+    "conv": "weight bias zero_point window formula depthwise",
+    "map": "formula",
+    "max_pool": "window",
+    "average_pool": "zero_point window divisors formula",
+    "concat": "",
+    "channels": "start stop",
+    "sample": "rows columns fill",
+    "interpolate": "rows columns formula",
+    "depth_to_space": "height width",
+}
+PIPELINE_STEPS = {
+    "ax_classification": "class_id_type",
+    "ax_detection": "class_id_type",
+    "ax_pose": "class_id_type num_keypoints",
+    "ax_segmentation": "class_id_type",
+    "center_crop": "size",
+    "color_convert": "dst src",
+    "constant": "value",
+    "crop_roi": "property",
+    "decode_detections": "algo input_size num_classes confidence_threshold max_boxes_pre_nms use_multi_label",
+    "decode_pose": "algo input_size num_keypoints confidence_threshold max_boxes_pre_nms num_classes",
+    "decode_segmentation": "algo input_size num_classes num_mask_coeffs confidence_threshold max_boxes_pre_nms",
+    "filter": "class_ids min_score",
+    "for_each": "steps iter",
+    "identity": "",
+    "item_getter": "index",
+    "letterbox": "width height fill_color",
+    "linear_scaling": "scale shift layout",
+    "nms": "iou_threshold class_agnostic max_boxes",
+    "normalize": "mean std layout",
+    "onnx_model": "file content provider",
+    "pack": "",
+    "par": "steps",
+    "proto_to_mask": "input_size",
+    "pt2_model": "file content",
+    "resize": "width height size half_pixel_centers interpolation",
+    "seq": "steps",
+    "softmax": "",
+    "sort_by": "by descending top",
+    "to_dtype": "dtype scale",
+    "to_image_space": "keypoint_cols",
+    "to_image_tensor": "",
+    "to_tensor": "",
+    "top_k": "k",
+    "unpack": "",
+}
+ONNX_NODES = """
+    Abs Add AveragePool Cast Concat Constant Conv ConvTranspose Div Elu Erf Exp Gather Gelu
+    HardSigmoid HardSwish LeakyRelu MatMul Max MaxPool Min Mish Mul Neg PRelu Pad Pow ReduceSum
+    Relu Reshape Resize Sigmoid Slice Softmax Softplus Sub Tanh Transpose
+"""
+
+
+@pytest.mark.parametrize(
+    ("classes", "released"),
+    [(LAYERS, DEVICE_LAYERS), (list(filter(is_built_in, OPERATORS.values())), PIPELINE_STEPS)],
+    ids=["axm", "axe"],
+)
+def test_stored_operators_declare_their_released_names_and_keys(classes, released):
+    assert {cls._wire_name: " ".join(wire_fields(cls)) for cls in classes} == released
+
+
+def test_host_operators_declare_their_onnx_names():
+    defined = [x for m in (movement, pointwise, reductions, spatial) for x in vars(m).values()]
+    assert {getattr(x, "_wire_name", "") for x in defined} >= set(ONNX_NODES.split())
+
+
+def test_a_subclass_has_its_own_name():
+    class GentleNms(op.Nms):
+        pass
+
+    assert (wire_name(GentleNms), GentleNms.kind()) == ("GentleNms", "gentle_nms")
+
+
+def test_a_package_holds_the_wire_names_of_a_renamed_class_and_field(tmp_path):
+    class Amplify(Operator, wire_name="boost"):
+        factor: int = field(metadata={"wire_name": "gain"})
+
+        def __call__(self, x):
+            return x * self.factor
+
+    with pytest.warns(UserWarning, match="must first import"):
+        package = op.seq(Amplify(3)).save_axe(tmp_path / "a.axe")
+    (step,) = parts_of(package)["pipeline.toml"]["steps"]
+    assert (step["op"], step["gain"], op.load(package)(2)) == ("boost", 3, 6)
