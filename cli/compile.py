@@ -21,7 +21,7 @@ from axfuse.cli.recipe import Recipe, read_recipe
 from axfuse.cli.source import Source
 from axfuse.cli.terminal import announce, say, say_json, waiting
 from axfuse.compiler.api import QuantizedModel
-from axfuse.compiler.samples import list_folder
+from axfuse.compiler.calibration.samples import list_folder
 from axfuse.runtime import op
 from axfuse.runtime.formats import axm
 from axfuse.runtime.formats.manifest import parse

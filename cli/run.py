@@ -15,7 +15,7 @@ from axfuse.cli.presenting import array_line, as_data, as_lines
 from axfuse.cli.presets import whole_pipeline
 from axfuse.cli.saving import ResultFolder
 from axfuse.cli.terminal import say, say_json, with_progress
-from axfuse.compiler.samples import find_arrays, read_file
+from axfuse.compiler.calibration.samples import find_arrays, read_file
 from axfuse.ir.dialects.vision.decoding import Decoder
 from axfuse.ir.dialects.vision.geometry import ImageOperator
 from axfuse.ir.types import Array

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from axfuse.compiler.importer import model_inputs
-from axfuse.compiler.pytorch.frontend import is_pytorch
+from axfuse.compiler.frontend.importer import model_inputs
+from axfuse.compiler.frontend.pytorch.frontend import is_pytorch
 from axfuse.ir.types import TensorType
 from axfuse.runtime import op
 from axfuse.runtime.formats.onnx_files import load_onnx

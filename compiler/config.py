@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from axfuse.compiler.selection import EFFORTS
+from axfuse.compiler.calibration.reservoir import EFFORTS
 from axfuse.ir.errors import CompileError
 from axfuse.ir.parameters import Convert, flag, fraction, nonzero, one_of, text, whole
 from axfuse.ir.types import Array

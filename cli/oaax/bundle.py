@@ -15,7 +15,7 @@ from axfuse.cli import presets
 from axfuse.cli.presets import PIPELINE_KEY, PRESET_KEY, Preset
 from axfuse.cli.recipe import read_recipe, with_load_step
 from axfuse.compiler.config import CompilerConfig
-from axfuse.compiler.samples import Preprocess, read_file
+from axfuse.compiler.calibration.samples import Preprocess, read_file
 from axfuse.ir.dialects.onnx.protos import external_tensors
 from axfuse.ir.dialects.onnx.reader import inputs_of
 from axfuse.ir.errors import FormatError

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from axfuse.compiler.report import LayerError
+from axfuse.compiler.report.summary import LayerError
 
 # Less noise than this is of no interest, and would flatten the other bars.
 _QUIET_DB = 80

@@ -16,7 +16,7 @@ from axfuse.cli.report.chart import chart_of
 from axfuse.cli.report.photos import compare
 from axfuse.cli.source import Source
 from axfuse.compiler.api import QuantizedModel
-from axfuse.compiler.comparison import COLLAPSED_DB, EXACT_DB
+from axfuse.compiler.report.comparison import COLLAPSED_DB, EXACT_DB
 from axfuse.runtime.formats.archive import write_file
 
 _MOST_BOXES = 320

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from axfuse.compiler.quantization.distribution import LEAST_SHARE, Distribution
-from axfuse.compiler.quantization.logits import Mask
+from axfuse.compiler.calibration.distribution import LEAST_SHARE, Distribution
+from axfuse.compiler.calibration.logits import Mask
 from axfuse.compiler.quantization.stages import Stage, rounded
-from axfuse.compiler.quantization.statistics import Statistics
+from axfuse.compiler.calibration.statistics import Statistics
 from axfuse.compiler.quantization.survey import Survey
 from axfuse.ir.dialects.tensor.movement import Slice
 from axfuse.ir.dialects.tensor.pointwise import HardSigmoid, Sigmoid

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from axfuse.compiler.quantization.patches import Patches
+from axfuse.compiler.quantization.gptq import Patches
 from axfuse.ir.dialects.device.layers import INT32_MAX
 from axfuse.ir.dialects.tensor.spatial import Conv
 from axfuse.ir.errors import CompileError

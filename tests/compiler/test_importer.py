@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from axfuse.compiler.importer import import_model, model_inputs
+from axfuse.compiler.frontend.importer import import_model, model_inputs
 from axfuse.ir.errors import CompileError
 from axfuse.ir.types import tensor
 from support.onnx_models import Net, assert_computes

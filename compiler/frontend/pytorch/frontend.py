@@ -14,7 +14,7 @@ from typing import Any
 
 from onnx import ModelProto
 
-from axfuse.compiler.samples import Sample
+from axfuse.compiler.calibration.samples import Sample
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Builder
 from axfuse.ir.model import Model
@@ -65,8 +65,8 @@ def convert(
         if find_spec(package) is None:
             raise CompileError(f"PyTorch models need {package}; run pip install 'axfuse[torch]'")
     with _quietly():
-        from axfuse.compiler.pytorch.capturing import capture
-        from axfuse.compiler.pytorch.splitting import split
+        from axfuse.compiler.frontend.pytorch.capturing import capture
+        from axfuse.compiler.frontend.pytorch.splitting import split
 
         proto, ending = split(capture(source, shapes, example))
     proto.graph.name = Path(source).stem if isinstance(source, str | PathLike) else "model"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from axfuse.compiler.quantization.statistics import Statistics
+from axfuse.compiler.calibration.statistics import Statistics
 from axfuse.ir.types import Array, Quantization
 
 _PAIRS_OF_A_SAMPLE, _PAIR_DISTANCE = 64, 2

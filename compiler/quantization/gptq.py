@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from axfuse.compiler.quantization.statistics import Statistics
+from axfuse.compiler.calibration.statistics import Statistics
 from axfuse.ir.dialects.tensor.spatial import Conv
 from axfuse.ir.types import Array
 

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from axfuse.compiler.prequantized import Bounds, only_selects
+from axfuse.compiler.frontend.qdq import Bounds, only_selects
 from axfuse.compiler.quantization.scales import Range
 from axfuse.compiler.quantization.stages import Stage, rounded
 from axfuse.ir.dialects.tensor import pointwise as pw

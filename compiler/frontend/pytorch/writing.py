@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from onnx import ModelProto
 
-from axfuse.compiler.pytorch.capturing import first_line
+from axfuse.compiler.frontend.pytorch.capturing import first_line
 from axfuse.ir.dialects.onnx.protos import messages
 from axfuse.ir.errors import CompileError
 

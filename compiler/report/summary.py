@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
-from axfuse.compiler.comparison import ChannelGroup
+from axfuse.compiler.report.comparison import ChannelGroup
 
 _LINES = 10
 

@@ -1,0 +1,1 @@
+"""Reads source models: ONNX files, QDQ models and PyTorch programs."""

@@ -1,0 +1,1 @@
+"""Measures what quantization has cost."""
