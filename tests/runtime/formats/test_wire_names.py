@@ -30,9 +30,15 @@ PIPELINE_STEPS = {
     "color_convert": "dst src",
     "constant": "value",
     "crop_roi": "property",
-    "decode_detections": "algo input_size num_classes confidence_threshold max_boxes_pre_nms use_multi_label",
-    "decode_pose": "algo input_size num_keypoints confidence_threshold max_boxes_pre_nms num_classes",
-    "decode_segmentation": "algo input_size num_classes num_mask_coeffs confidence_threshold max_boxes_pre_nms",
+    "decode_detections": (
+        "algo input_size num_classes confidence_threshold max_boxes_pre_nms use_multi_label"
+    ),
+    "decode_pose": (
+        "algo input_size num_keypoints confidence_threshold max_boxes_pre_nms num_classes"
+    ),
+    "decode_segmentation": (
+        "algo input_size num_classes num_mask_coeffs confidence_threshold max_boxes_pre_nms"
+    ),
     "filter": "class_ids min_score",
     "for_each": "steps iter",
     "identity": "",
