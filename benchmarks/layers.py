@@ -16,11 +16,11 @@ import numpy as np
 from axfuse.ir.dialects.device.boundary import DeviceSegment
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.runtime import op
-from axfuse.runtime.emulator.dot import dot_of
+from axfuse.runtime.emulator.buffers import Constant, aligned
 from axfuse.runtime.emulator.kernel import Step, layer
-from axfuse.runtime.emulator.lowering import lower
-from axfuse.runtime.emulator.placement import share_memory
-from axfuse.runtime.emulator.views import Constant, aligned
+from axfuse.runtime.emulator.microkernels.dot import dot_of
+from axfuse.runtime.emulator.plan.placement import share_memory
+from axfuse.runtime.emulator.plan.schedule import lower
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa, select_isa
 from axfuse.runtime.jit.native import address_of, native

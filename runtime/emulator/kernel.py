@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from axfuse.ir.dialects.device.layers import Layer
-from axfuse.runtime.emulator.views import View
+from axfuse.runtime.emulator.buffers import View
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.loops import chunks
 from axfuse.runtime.jit.values import Index, Pointer, Value

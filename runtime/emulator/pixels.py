@@ -13,9 +13,9 @@ from axfuse.ir.dialects.device.layers import (
     Map,
     Sample,
 )
-from axfuse.runtime.emulator.epilogue import Epilogue
+from axfuse.runtime.emulator.buffers import View, constant, round_up
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue
 from axfuse.runtime.emulator.kernel import Kernel, Step, Task, Tensor, part
-from axfuse.runtime.emulator.views import View, constant, round_up
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.loops import chunks

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from axfuse.ir.dialects.device.layers import AveragePool, MaxPool
-from axfuse.runtime.emulator.bands import Band, Pixel
-from axfuse.runtime.emulator.epilogue import Epilogue
+from axfuse.runtime.emulator.buffers import View, constant, round_up, zero_padded
+from axfuse.runtime.emulator.codegen.bands import Band, Pixel
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue
 from axfuse.runtime.emulator.kernel import Kernel, Step, Task
-from axfuse.runtime.emulator.views import View, constant, round_up, zero_padded
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.loops import chunks

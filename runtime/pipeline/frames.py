@@ -12,7 +12,7 @@ import numpy as np
 
 from axfuse.ir.support.threads import thread_count
 from axfuse.ir.types import Array
-from axfuse.runtime.emulator.team import frames_at_once, side_by_side
+from axfuse.runtime.emulator.run.thread_pool import frames_at_once, side_by_side
 from axfuse.runtime.pipeline.turns import Line, Turn, current_turn
 from axfuse.runtime.scheduler.scheduler import current
 

@@ -14,7 +14,7 @@ from axfuse.ir.types import Array
 from axfuse.runtime.backends.base import Backend, Device
 from axfuse.runtime.backends.registry import get_backend, present_devices
 from axfuse.runtime.device_config import DeviceConfig, env_override
-from axfuse.runtime.emulator.team import frames_at_once, side_by_side
+from axfuse.runtime.emulator.run.thread_pool import frames_at_once, side_by_side
 from axfuse.runtime.environment import emulated_boards
 from axfuse.runtime.profiling import untimed
 from axfuse.runtime.scheduler.claims import Claim

@@ -4,8 +4,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from axfuse.runtime.emulator import engine
-from axfuse.runtime.emulator.views import CACHE_LINE, aligned, round_up
+from axfuse.runtime.emulator.buffers import CACHE_LINE, aligned, round_up
+from axfuse.runtime.emulator.run import executable as engine
 
 GUARD = 4096
 MARK = 0x5B

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from axfuse.ir.dialects.device.formula import Formula, Step
 from axfuse.ir.dialects.device.layers import Map
-from axfuse.runtime.emulator import engine
+from axfuse.runtime.emulator.run import executable as engine
 from axfuse.runtime.jit import llvm
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import NEONDOT

@@ -9,11 +9,11 @@ from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Builder
 from axfuse.ir.types import tensor
 from axfuse.runtime import emulator
-from axfuse.runtime.emulator.conv import Dense
+from axfuse.runtime.emulator.buffers import Buffer
 from axfuse.runtime.emulator.kernel import layer
-from axfuse.runtime.emulator.lowering import lower
-from axfuse.runtime.emulator.placement import share_memory
-from axfuse.runtime.emulator.views import Buffer
+from axfuse.runtime.emulator.kernels.conv.direct import Dense
+from axfuse.runtime.emulator.plan.placement import share_memory
+from axfuse.runtime.emulator.plan.schedule import lower
 from axfuse.runtime.jit.isa import AVX2, AVX512, AVX512VNNI, GENERIC, NEONDOT
 from axfuse.runtime.jit.native import assembly
 from support import programs

@@ -12,10 +12,10 @@ from axfuse.ir.dialects.device.layers import Channels, Conv, Map
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Builder
 from axfuse.ir.types import tensor
-from axfuse.runtime.emulator.engine import NativeSegment
-from axfuse.runtime.emulator.lowering import lower
-from axfuse.runtime.emulator.transforms import TRANSFORMS
-from axfuse.runtime.emulator.winograd import Winograd
+from axfuse.runtime.emulator.kernels.conv.transforms import TRANSFORMS
+from axfuse.runtime.emulator.kernels.conv.winograd import Winograd
+from axfuse.runtime.emulator.plan.schedule import lower
+from axfuse.runtime.emulator.run.executable import NativeSegment
 from axfuse.runtime.jit.isa import GENERIC, ISAS
 from support import programs
 from support.guards import Guards, assert_same_bits, run_guarded, run_spaced

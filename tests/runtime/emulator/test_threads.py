@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.runtime import emulator, op
-from axfuse.runtime.emulator.lowering import lower
-from axfuse.runtime.emulator.team import team
+from axfuse.runtime.emulator.plan.schedule import lower
+from axfuse.runtime.emulator.run.thread_pool import POOL
 from axfuse.runtime.jit.isa import ISAS
 from support import pipelines, programs
 from support.guards import Guards, assert_same_bits, eager, run_guarded
@@ -71,15 +71,15 @@ def test_long_frames_are_exact_as_calls_come_and_go(monkeypatch, threads, caller
     monkeypatch.setenv("AXFUSE_THREADS", str(threads))
     segment, frame = programs.chain()
     run, frames = eager(segment, BEST), [frame, ~frame, frame[:, ::-1]]
-    with ThreadPoolExecutor(callers) as pool:
-        results = list(pool.map(run, frames * 15))
+    with ThreadPoolExecutor(callers) as executor:
+        results = list(executor.map(run, frames * 15))
     assert np.array_equal(results, [segment(x) for x in frames] * 15)
 
 
 def test_the_caller_finishes_alone_and_a_late_helper_writes_nothing(monkeypatch):
     monkeypatch.setenv("AXFUSE_THREADS", "3")
     late = []
-    monkeypatch.setattr(team, "offer", late.extend)
+    monkeypatch.setattr(POOL, "offer", late.extend)
     segment, frame = programs.chain()
     result = eager(segment, BEST)(frame)
     assert np.array_equal(result, segment(frame))
@@ -103,7 +103,7 @@ def test_helpers_are_woken_only_when_they_pay(monkeypatch, side, threads, contex
     monkeypatch.delenv("AXFUSE_ISA", raising=False)
     monkeypatch.setenv("AXFUSE_THREADS", str(threads))
     offered = []
-    monkeypatch.setattr(team, "offer", offered.extend)
+    monkeypatch.setattr(POOL, "offer", offered.extend)
     segment, frame = programs.chain(side)
     with context():
         emulator.load(segment)(frame)
@@ -115,14 +115,14 @@ def test_calls_in_flight_share_the_threads(monkeypatch):
     seen = []
 
     def second_call():
-        with team.call() as threads:
-            seen.extend((threads, team.share[0]))
+        with POOL.call() as threads:
+            seen.extend((threads, POOL.share[0]))
 
-    with team.call() as threads:
+    with POOL.call() as threads:
         other = threading.Thread(target=second_call)
         other.start()
         other.join()
-        assert (threads, seen, team.share[0]) == (4, [2, 2], 4)
+        assert (threads, seen, POOL.share[0]) == (4, [2, 2], 4)
 
 
 def test_idle_helpers_use_no_cpu_and_ctrl_c_and_exit_are_safe(tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from axfuse.runtime import op
-from axfuse.runtime.emulator.team import team
+from axfuse.runtime.emulator.run.thread_pool import POOL
 from support.pipelines import noise, prepare
 
 
@@ -26,7 +26,7 @@ def test_frames_overlap_in_the_callers_context_with_one_thread_each():
 
     def step(x):
         together.wait()
-        with team.call() as threads:
+        with POOL.call() as threads:
             return x, label.get(), threads
 
     label.set("caller's")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from axfuse.runtime import emulator, op, profile, profiling, scheduler
-from axfuse.runtime.emulator.team import team
+from axfuse.runtime.emulator.run.thread_pool import POOL
 from axfuse.runtime.formats import axm
 from support.devices import cores, frame, limited
 
@@ -126,7 +126,7 @@ def test_a_batch_s_running_frames_divide_all_threads(
     shares = set()
 
     def note_share(*_):
-        with team.call() as share:
+        with POOL.call() as share:
             shares.add(share)
 
     on_run(note_share)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from axfuse.ir.dialects.device.layers import Channels, Concat
 from axfuse.ir.graph import Graph, Value
-from axfuse.runtime.emulator.views import CACHE_LINE, Buffer, View, round_up
+from axfuse.runtime.emulator.buffers import CACHE_LINE, Buffer, View, round_up
 
 
 class _Piece(NamedTuple):

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from axfuse.runtime.emulator.views import CACHE_LINE
+from axfuse.runtime.emulator.buffers import CACHE_LINE
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.values import Pointer, Value
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.types import Array
+from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.emulator.kernel import Task, Tensor, part
-from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.loops import chunks, counted
 from axfuse.runtime.jit.values import Index, Pointer, Value

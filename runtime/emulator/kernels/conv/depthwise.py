@@ -8,12 +8,12 @@ from operator import or_
 import numpy as np
 
 from axfuse.ir.dialects.device.layers import Conv
-from axfuse.runtime.emulator.bands import Band, Pixel
-from axfuse.runtime.emulator.conv import folded_bias
-from axfuse.runtime.emulator.dot import dot_of
-from axfuse.runtime.emulator.epilogue import Epilogue, sums_reader
+from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
+from axfuse.runtime.emulator.codegen.bands import Band, Pixel
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
 from axfuse.runtime.emulator.kernel import Kernel, Step, Task
-from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up, scratch, zero_padded
+from axfuse.runtime.emulator.kernels.conv.direct import folded_bias
+from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.loops import chunks

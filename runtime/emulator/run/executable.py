@@ -14,12 +14,12 @@ from axfuse.ir.dialects.device.layers import Channels, Concat, Conv
 from axfuse.ir.graph import Node
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.types import TensorType
+from axfuse.runtime.emulator.buffers import Buffer, Constant, Scratch, aligned
 from axfuse.runtime.emulator.kernel import layer
-from axfuse.runtime.emulator.lowering import Plan, lower
-from axfuse.runtime.emulator.placement import share_memory
-from axfuse.runtime.emulator.team import team
-from axfuse.runtime.emulator.views import Buffer, Constant, Scratch, aligned
-from axfuse.runtime.emulator.walk import counters, walk
+from axfuse.runtime.emulator.plan.placement import share_memory
+from axfuse.runtime.emulator.plan.schedule import Plan, lower
+from axfuse.runtime.emulator.run.dispatch_loop import counters, walk
+from axfuse.runtime.emulator.run.thread_pool import POOL
 from axfuse.runtime.jit.isa import Isa, select_isa
 from axfuse.runtime.jit.native import address_of, native
 
@@ -65,7 +65,7 @@ class NativeSegment:
             raise ValueError(f"the segment takes {len(self._inputs)} buffers, not {len(buffers)}")
         inputs = list(map(_checked, buffers, self._inputs))
         outputs = [aligned(math.prod(info.shape)).reshape(info.shape) for info in self._outputs]
-        with team.call() as threads:
+        with POOL.call() as threads:
             self._run([*inputs, *outputs], min(threads, self._most_threads))
         return as_result(outputs)
 
@@ -79,7 +79,7 @@ class NativeSegment:
         )
         jobs: list[Callable[[], None]] = [*reversed(others)]
         try:
-            team.offer(jobs)
+            POOL.offer(jobs)
             own()
         finally:
             jobs.clear()
@@ -99,7 +99,7 @@ class NativeSegment:
         self, progress: NDArray[np.int64], memory: Sequence[NDArray[np.int8]], lane: int, lanes: int
     ) -> None:
         bases = np.array([0, *map(address_of, memory)], np.int64)
-        tables = self._steps, len(self._steps), self._records, self._phases, team.share
+        tables = self._steps, len(self._steps), self._records, self._phases, POOL.share
         phase = 0
         while (phase := self._walk(*tables, progress, bases, lane, lanes, phase)) < self._phases:
             time.sleep(_REST_SECONDS)

@@ -38,7 +38,7 @@ def frames_at_once() -> int:
     return _frames_at_once.get()
 
 
-class _Team:
+class ThreadPool:
     """Helpers start when first needed, and block while there is no job."""
 
     def __init__(self) -> None:
@@ -85,5 +85,5 @@ class _Team:
                 self._jobs.get().pop()()
 
 
-team = _Team()
-after_fork(team.reset)
+POOL = ThreadPool()
+after_fork(POOL.reset)

@@ -6,17 +6,18 @@ from typing import Any
 
 from axfuse.ir.dialects.device import layers
 from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
-from axfuse.runtime.emulator import conv, depthwise, pixels, pools, winograd
+from axfuse.runtime.emulator import pixels, pools
+from axfuse.runtime.emulator.buffers import Buffer, View, constant
 from axfuse.runtime.emulator.kernel import Step
-from axfuse.runtime.emulator.placement import place
-from axfuse.runtime.emulator.views import Buffer, View, constant
+from axfuse.runtime.emulator.kernels.conv import depthwise, direct, winograd
+from axfuse.runtime.emulator.plan.placement import place
 from axfuse.runtime.jit.isa import Isa
 
 
 def _convolution(isa: Isa, layer: layers.Conv, inputs: Sequence[View], result: View) -> list[Step]:
     if transform := winograd.best_transform(isa, layer, result):
         return [winograd.winograd(isa, layer, transform, inputs, result)]
-    return [(depthwise.depthwise if layer.depthwise else conv.dense)(isa, layer, inputs, result)]
+    return [(depthwise.depthwise if layer.depthwise else direct.dense)(isa, layer, inputs, result)]
 
 
 _LOWERINGS: Mapping[type, Callable[[Isa, Any, Sequence[View], View], list[Step]]] = {

@@ -8,9 +8,9 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from axfuse.ir.dialects.device.formula import EXP2_COEFFICIENTS, EXP2_LIMIT, Formula, Operand
+from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up
+from axfuse.runtime.emulator.codegen.ranges import fits_int32
 from axfuse.runtime.emulator.kernel import Task, Tensor, joined, part
-from axfuse.runtime.emulator.ranges import fits_int32
-from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.loops import chunks, counted
 from axfuse.runtime.jit.values import ROUNDER, Index, Pointer, Value

@@ -7,14 +7,14 @@ import numpy as np
 
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.ir.types import Array
-from axfuse.runtime.emulator.bands import Band, Pixel
-from axfuse.runtime.emulator.conv import folded_bias
-from axfuse.runtime.emulator.dot import dot_of
-from axfuse.runtime.emulator.epilogue import Epilogue, sums_reader
+from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
+from axfuse.runtime.emulator.codegen.bands import Band, Pixel
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
 from axfuse.runtime.emulator.kernel import Kernel, Step, Task
-from axfuse.runtime.emulator.tiles import UNROLL, Tile
-from axfuse.runtime.emulator.transforms import TRANSFORMS, Transform
-from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up, scratch, zero_padded
+from axfuse.runtime.emulator.kernels.conv.direct import folded_bias
+from axfuse.runtime.emulator.kernels.conv.transforms import TRANSFORMS, Transform
+from axfuse.runtime.emulator.microkernels.dot import dot_of
+from axfuse.runtime.emulator.microkernels.tiles import UNROLL, Tile
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.loops import chunks, counted

@@ -7,8 +7,8 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from axfuse.ir.types import Array
-from axfuse.runtime.emulator.dot import dot_of
-from axfuse.runtime.emulator.views import CACHE_LINE, ceil_div, round_up, zero_padded
+from axfuse.runtime.emulator.buffers import CACHE_LINE, ceil_div, round_up, zero_padded
+from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.values import Index, Pointer

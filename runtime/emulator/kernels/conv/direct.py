@@ -7,12 +7,12 @@ import numpy as np
 
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.ir.dialects.tensor.windows import Window
-from axfuse.runtime.emulator.bands import WORD, Band, Pixel
-from axfuse.runtime.emulator.dot import dot_of
-from axfuse.runtime.emulator.epilogue import Epilogue, sums_reader
+from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
+from axfuse.runtime.emulator.codegen.bands import WORD, Band, Pixel
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
 from axfuse.runtime.emulator.kernel import Kernel, Step, Task
-from axfuse.runtime.emulator.tiles import UNROLL, Term, Tile
-from axfuse.runtime.emulator.views import View, ceil_div, constant, round_up, scratch, zero_padded
+from axfuse.runtime.emulator.microkernels.dot import dot_of
+from axfuse.runtime.emulator.microkernels.tiles import UNROLL, Term, Tile
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.loops import counted

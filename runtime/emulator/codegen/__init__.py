@@ -1,0 +1,1 @@
+"""Parts of kernels that several layer kinds share. They work for any vector width."""

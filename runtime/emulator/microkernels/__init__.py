@@ -1,0 +1,1 @@
+"""The inner loops that depend on the CPU: its dot product and its registers."""

@@ -1,0 +1,1 @@
+"""Decides where each tensor lives and which kernels run, in which order."""
