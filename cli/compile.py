@@ -24,7 +24,7 @@ from axfuse.compiler.api import QuantizedModel
 from axfuse.compiler.calibration.samples import list_folder
 from axfuse.runtime import op
 from axfuse.runtime.formats import axm
-from axfuse.runtime.formats.manifest import parse
+from axfuse.runtime.formats.manifest import parse_toml
 from axfuse.runtime.image_files import read_image
 from axfuse.runtime.models import CompiledModel
 
@@ -138,8 +138,8 @@ def _plan(
 ) -> tuple[Recipe, dict[str, str]]:
     """The steps around the model, and the metadata by which an .axm remembers them."""
     if pipeline:
-        file = parse({str(pipeline): pipeline.read_bytes()}, str(pipeline))
-        return read_recipe(file), {PIPELINE_KEY: tomli_w.dumps(file.entries)}
+        file = parse_toml(pipeline.read_bytes(), str(pipeline))
+        return read_recipe(file, str(pipeline)), {PIPELINE_KEY: tomli_w.dumps(file)}
     preset = presets.choose_preset(preset, source.metadata)
     inputs = [x.with_shape(shapes.get(name, x.shape)) for name, x in source.inputs.items()]
     size = presets.input_size(inputs, source.metadata)

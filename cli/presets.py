@@ -11,7 +11,7 @@ from axfuse.cli.postprocessing import Shapes, classifying, locating
 from axfuse.cli.recipe import Recipe, read_recipe
 from axfuse.ir.types import TensorType
 from axfuse.runtime import op
-from axfuse.runtime.formats.manifest import parse
+from axfuse.runtime.formats.manifest import parse_toml
 from axfuse.runtime.models import CompiledModel
 from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.pipeline.base import Pipeline
@@ -57,8 +57,8 @@ def whole_pipeline(loaded: Pipeline, given: Preset | None = None) -> Pipeline:
     if PIPELINE_KEY in metadata:
         if given:
             raise ValueError("the model was compiled with a pipeline file; leave out --preset")
-        file = parse({PIPELINE_KEY: metadata[PIPELINE_KEY].encode()}, PIPELINE_KEY)
-        return read_recipe(file).around(loaded)
+        file = parse_toml(metadata[PIPELINE_KEY].encode(), PIPELINE_KEY)
+        return read_recipe(file, PIPELINE_KEY).around(loaded)
     preset = choose_preset(given, metadata)
     _check_calibrated_for(preset, loaded.model.compilation.get("input_ranges", {}))
     size = input_size(loaded.signature.types, metadata)

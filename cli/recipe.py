@@ -1,13 +1,13 @@
-"""The steps around a model, and the pipeline file that spells them out."""
+"""The preprocessing and postprocessing around a model, and the TOML file that lists them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from axfuse.ir.errors import FormatError
 from axfuse.runtime import op
-from axfuse.runtime.formats.axe.reader import read_steps
+from axfuse.runtime.formats.axe.reader import StepReader
 from axfuse.runtime.formats.axe.schema import KIND, LOAD
-from axfuse.runtime.formats.table import Table
+from axfuse.runtime.formats.validation import Table, check_keys, convert
 
 
 @dataclass(frozen=True)
@@ -17,30 +17,23 @@ class Recipe:
     after: Sequence[op.Operator]
 
     def around(self, model: op.Operator) -> op.Seq:
-        """A pipeline whose parameters are its own."""
+        """The whole pipeline, as a copy that can be edited."""
         return op.seq(*self.before.parts(), model, *self.after).copy()
 
 
-def with_load_step(file: Table) -> Table:
-    """Only its `steps`. If they don't say where the model runs, it runs last."""
-    steps = [step.entries for step in file.tables("steps")]
-    has_model = any(step.get(KIND) == LOAD for step in steps)
-    return Table({"steps": steps if has_model else [*steps, {KIND: LOAD}]}, file.place)
-
-
-def read_recipe(file: Table) -> Recipe:
-    """From a package's `steps`, where a bare `load` stands for the model."""
-    file.only(["steps"])
-    steps = file.tables("steps")
-    places = [index for index, step in enumerate(steps) if step.entries.get(KIND) == LOAD]
+def read_recipe(file: Table, name: str) -> Recipe:
+    """The file has a package's `steps`, where a bare `load` stands for the model."""
+    check_keys(file, ["steps"], name)
+    steps = convert(file.get("steps", []), list[Table], f"{name}: steps")
+    places = [index for index, step in enumerate(steps) if step.get(KIND) == LOAD]
     if len(places) != 1 or places == [0]:
         raise FormatError(
-            f'{file.place} needs steps that prepare a photo, and then one step with op = "{LOAD}" '
+            f'{name} needs steps that prepare a photo, and then one step with op = "{LOAD}" '
             "where the model runs"
         )
     (place,) = places
-    steps[place].only([KIND])
-    entries = [step.entries for step in steps]
-    entries[place] = {KIND: op.Identity.kind()}  # So that errors count the steps as the file does.
-    operators = read_steps(Table({"steps": entries}, file.place))
+    check_keys(steps[place], [KIND], f"{name}: steps[{place}]")
+    # A placeholder, so that errors number the steps as the file does.
+    steps = [*steps[:place], {KIND: op.Identity.kind()}, *steps[place + 1 :]]
+    operators = StepReader().steps(steps, name)
     return Recipe(op.seq(*operators[:place]), operators[place + 1 :])

@@ -10,14 +10,14 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
+from axfuse.compiler.calibration.reservoir import EFFORTS, Selection
+from axfuse.compiler.calibration.samples import Calibration, Preprocess, read_samples
 from axfuse.compiler.config import CompilerConfig, amended, checked
 from axfuse.compiler.delegation import delegate, own_compiler
 from axfuse.compiler.frontend.importer import SourceModel
 from axfuse.compiler.placement import Placement, place
 from axfuse.compiler.quantizer import adopt_scales, quantize_model
 from axfuse.compiler.report.summary import Report
-from axfuse.compiler.calibration.samples import Calibration, Preprocess, read_samples
-from axfuse.compiler.calibration.reservoir import EFFORTS, Selection
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.model import Model
 from axfuse.runtime.formats import axm

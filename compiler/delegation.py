@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from axfuse.compiler.calibration.collect import calibrate
+from axfuse.compiler.calibration.probe import Probe
+from axfuse.compiler.calibration.samples import Sample
 from axfuse.compiler.config import CompilerConfig
 from axfuse.compiler.placement import Placement
-from axfuse.compiler.calibration.probe import Probe
 from axfuse.compiler.report.summary import Report
-from axfuse.compiler.calibration.samples import Sample
 from axfuse.ir.dialects.device.boundary import Segment, Transfer, add_segment
 from axfuse.ir.dialects.device.foreign import ForeignSegment, Label, labels, locate
 from axfuse.ir.dialects.onnx.reader import from_onnx

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
-from axfuse.compiler.frontend.blockers import data_dependent, require_runnable, require_static
-from axfuse.compiler.config import CompilerConfig
-from axfuse.compiler.frontend.importer import SourceModel, import_model, model_inputs
-from axfuse.compiler.frontend.qdq import carries_scales, rounding_as_clips
-from axfuse.compiler.frontend.pytorch.frontend import Ending, convert, is_pytorch
 from axfuse.compiler.calibration.samples import Sample, read_example
+from axfuse.compiler.config import CompilerConfig
+from axfuse.compiler.frontend.blockers import data_dependent, require_runnable, require_static
+from axfuse.compiler.frontend.importer import SourceModel, import_model, model_inputs
+from axfuse.compiler.frontend.pytorch.frontend import Ending, convert, is_pytorch
+from axfuse.compiler.frontend.qdq import carries_scales, rounding_as_clips
 from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.graph import Graph, Node
 from axfuse.ir.model import Model

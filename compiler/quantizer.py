@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from axfuse.compiler.report.assessment import Lowered, assess
 from axfuse.compiler.calibration.collect import calibrate, conduct
+from axfuse.compiler.calibration.logits import find_logits
+from axfuse.compiler.calibration.reservoir import Selection
+from axfuse.compiler.calibration.samples import Sample
+from axfuse.compiler.calibration.statistics import Statistics
 from axfuse.compiler.placement import Placement
 from axfuse.compiler.quantization import qdq as carried
 from axfuse.compiler.quantization.layout import input_info, output_info
-from axfuse.compiler.calibration.logits import find_logits
 from axfuse.compiler.quantization.lowering import lower
 from axfuse.compiler.quantization.scales import choose_scales, early_maps
 from axfuse.compiler.quantization.stages import Stage, find_stages
-from axfuse.compiler.calibration.statistics import Statistics
 from axfuse.compiler.quantization.survey import Survey
+from axfuse.compiler.report.assessment import Lowered, assess
 from axfuse.compiler.report.summary import Report
-from axfuse.compiler.calibration.samples import Sample
-from axfuse.compiler.calibration.reservoir import Selection
 from axfuse.ir.dialects.device.boundary import Depad, Dequantize, DeviceSegment, Pad, Quantize
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Builder, Graph, Node, Value

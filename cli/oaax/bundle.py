@@ -13,18 +13,19 @@ from onnx.external_data_helper import ExternalDataInfo
 
 from axfuse.cli import presets
 from axfuse.cli.presets import PIPELINE_KEY, PRESET_KEY, Preset
-from axfuse.cli.recipe import read_recipe, with_load_step
-from axfuse.compiler.config import CompilerConfig
+from axfuse.cli.recipe import read_recipe
 from axfuse.compiler.calibration.samples import Preprocess, read_file
+from axfuse.compiler.config import CompilerConfig
 from axfuse.ir.dialects.onnx.protos import external_tensors
 from axfuse.ir.dialects.onnx.reader import inputs_of
 from axfuse.ir.errors import FormatError
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array
 from axfuse.runtime.formats import archive
-from axfuse.runtime.formats.manifest import parse
+from axfuse.runtime.formats.axe.schema import KIND, LOAD
+from axfuse.runtime.formats.manifest import parse_toml
 from axfuse.runtime.formats.onnx_files import load_onnx
-from axfuse.runtime.formats.table import Table, blaming
+from axfuse.runtime.formats.validation import Table, check_keys, convert, format_errors
 from axfuse.runtime.image_files import SUFFIXES
 
 _PYTHON_ONLY = {"passes", "sample_inputs", "output_axm_format"}
@@ -50,12 +51,14 @@ def open_bundle(source: Path, scratch: Path) -> Bundle:
     if len(models) != 1 or len(configs) > 1:
         found = ", ".join(path.name for path in models + configs) or "neither"
         raise FormatError(f"{source} needs one .onnx and at most one .toml, but it has {found}")
-    settings = _settings(configs)
-    with blaming(settings.place):
-        config = CompilerConfig(**{k: v for k, v in settings.entries.items() if k in _SETTINGS})
+    place = configs[0].name if configs else "a config.toml"
+    settings = parse_toml(configs[0].read_bytes(), place) if configs else {}
+    check_keys(settings, [*_SETTINGS, *_PREPARATION], place)
+    with format_errors(place):
+        config = CompilerConfig(**{k: v for k, v in settings.items() if k in _SETTINGS})
     bundle = Bundle(load_onnx(models[0]), config)
     used = {*models, *configs, *_side_files(models[0])}
-    return _with_samples(bundle, [path for path in files if path not in used], settings)
+    return _with_samples(bundle, [path for path in files if path not in used], settings, place)
 
 
 def _extract(source: Path, folder: Path) -> list[Path]:
@@ -82,16 +85,7 @@ def _side_files(model: Path) -> Iterator[Path]:
         yield model.parent / ExternalDataInfo(tensor).location
 
 
-def _settings(configs: Sequence[Path]) -> Table:
-    if not configs:
-        return Table({}, "a config.toml")
-    name = configs[0].name
-    settings = parse({name: configs[0].read_bytes()}, name)
-    settings.only([*_SETTINGS, *_PREPARATION])
-    return settings
-
-
-def _with_samples(bundle: Bundle, files: Sequence[Path], settings: Table) -> Bundle:
+def _with_samples(bundle: Bundle, files: Sequence[Path], settings: Table, place: str) -> Bundle:
     kinds = [_ending_in(files, *suffixes) for suffixes in (SUFFIXES, [".npy"], [".npz"])]
     images, arrays, named_arrays = kinds
     if unused := sorted(set(files).difference(*kinds)):
@@ -103,12 +97,12 @@ def _with_samples(bundle: Bundle, files: Sequence[Path], settings: Table) -> Bun
     if len(examples := [kind[0].name for kind in kinds if kind]) > 1:
         raise FormatError(f"the ZIP mixes samples such as {' and '.join(examples)}; keep one kind")
     if images:
-        prepare, notes = _preparation(bundle, settings)
+        prepare, notes = _preparation(bundle, settings, place)
         config = replace(bundle.config, model_metadata={**bundle.config.model_metadata, **notes})
         return replace(bundle, config=config, samples=images, preprocess=prepare)
-    for key in settings.entries.keys() & _PREPARATION:
+    for key in settings.keys() & _PREPARATION:
         raise FormatError(
-            f"{settings.place} has {key!r}, but the ZIP has no images; add some, or remove the key"
+            f"{place} has {key!r}, but the ZIP has no images; add some, or remove the key"
         )
     if named_arrays:
         return replace(bundle, samples=named_arrays, preprocess=_read_named)
@@ -118,21 +112,22 @@ def _with_samples(bundle: Bundle, files: Sequence[Path], settings: Table) -> Bun
     return replace(bundle, samples=arrays)
 
 
-def _preparation(bundle: Bundle, settings: Table) -> tuple[Operator, dict[str, str]]:
+def _preparation(bundle: Bundle, settings: Table, place: str) -> tuple[Operator, dict[str, str]]:
     """The steps before the model, and the metadata by which `axfuse run` repeats them."""
-    if "steps" in settings.entries:
-        if "preset" in settings.entries:
-            raise FormatError(f"{settings.place} has both preset and steps; keep one")
-        file = with_load_step(settings)
-        return read_recipe(file).before, {PIPELINE_KEY: tomli_w.dumps(file.entries)}
+    if "steps" in settings:
+        if "preset" in settings:
+            raise FormatError(f"{place} has both preset and steps; keep one")
+        steps = convert(settings["steps"], list[Table], f"{place}: steps")
+        has_model = any(step.get(KIND) == LOAD for step in steps)  # By default, it runs last.
+        file = {"steps": steps if has_model else [*steps, {KIND: LOAD}]}
+        return read_recipe(file, place).before, {PIPELINE_KEY: tomli_w.dumps(file)}
     metadata = {x.key: x.value for x in bundle.model.metadata_props}
     metadata |= bundle.config.model_metadata
-    preset = _preset(settings, metadata)
+    preset = _preset(settings.get("preset"), metadata, place)
     return _preset_steps(preset, bundle, metadata), {PRESET_KEY: preset.value}
 
 
-def _preset(settings: Table, metadata: dict[str, str]) -> Preset:
-    given = settings.get("preset", str) if "preset" in settings.entries else None
+def _preset(given: Any, metadata: dict[str, str], place: str) -> Preset:
     try:
         return presets.choose_preset(None if given is None else Preset(given), metadata)
     except ValueError:
@@ -142,8 +137,7 @@ def _preset(settings: Table, metadata: dict[str, str]) -> Preset:
             else f"no preset is called {given!r}"
         )
         raise FormatError(
-            f'{cause}; in {settings.place}, write the [[steps]], or preset = "NAME" with '
-            f"{presets.CHOICES}"
+            f'{cause}; in {place}, write the [[steps]], or preset = "NAME" with {presets.CHOICES}'
         ) from None
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 from axfuse.compiler.calibration.probe import Probe
+from axfuse.compiler.calibration.samples import Sample, in_batches
 from axfuse.compiler.calibration.statistics import PIXEL_STEPS, Statistics
 from axfuse.compiler.quantization.survey import Survey
-from axfuse.compiler.calibration.samples import Sample, in_batches
 from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Value

@@ -7,10 +7,10 @@ from functools import singledispatchmethod
 import numpy as np
 from numpy.typing import ArrayLike
 
+from axfuse.compiler.calibration.statistics import Statistics
 from axfuse.compiler.quantization.activations import express
 from axfuse.compiler.quantization.scales import Range
 from axfuse.compiler.quantization.stages import Stage
-from axfuse.compiler.calibration.statistics import Statistics
 from axfuse.compiler.quantization.survey import Survey
 from axfuse.compiler.quantization.terms import Steps, Term
 from axfuse.compiler.quantization.transposed import as_blockwise

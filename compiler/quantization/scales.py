@@ -7,8 +7,8 @@ import numpy as np
 
 from axfuse.compiler.calibration.distribution import LEAST_SHARE, Distribution
 from axfuse.compiler.calibration.logits import Mask
-from axfuse.compiler.quantization.stages import Stage, rounded
 from axfuse.compiler.calibration.statistics import Statistics
+from axfuse.compiler.quantization.stages import Stage, rounded
 from axfuse.compiler.quantization.survey import Survey
 from axfuse.ir.dialects.tensor.movement import Slice
 from axfuse.ir.dialects.tensor.pointwise import HardSigmoid, Sigmoid

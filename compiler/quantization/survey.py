@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from axfuse.compiler.calibration.distribution import Distribution
+from axfuse.compiler.calibration.statistics import Statistics
 from axfuse.compiler.quantization.gptq import Patches
 from axfuse.compiler.quantization.stages import Stage
-from axfuse.compiler.calibration.statistics import Statistics
 from axfuse.compiler.quantization.transposed import as_blockwise
 from axfuse.ir.dialects.tensor.spatial import Conv, ConvTranspose
 from axfuse.ir.graph import Value

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from axfuse.compiler.report.comparison import Reference
 from axfuse.compiler.calibration.probe import Probe
 from axfuse.compiler.quantization.lowering import Codes
 from axfuse.compiler.quantization.stages import Stage
+from axfuse.compiler.report.comparison import Reference
 from axfuse.compiler.report.summary import LayerError, Report
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.interpreter import evaluate, run

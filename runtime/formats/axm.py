@@ -1,6 +1,7 @@
 """The .axm format: a compiled model's host graphs and device programs. See docs/formats.md."""
 
 import copyreg
+import io
 import os
 import re
 import warnings
@@ -11,44 +12,33 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import tomli_w
 
 from axfuse.ir.dialects.device.boundary import DeviceSegment, Segment, Transfer, add_segment
-from axfuse.ir.dialects.device.foreign import ForeignSegment
+from axfuse.ir.dialects.device.foreign import ForeignSegment, arranged, labels
 from axfuse.ir.dialects.onnx.host import HostSegment
 from axfuse.ir.dialects.onnx.writer import to_onnx
 from axfuse.ir.errors import FormatError
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.model import Model
+from axfuse.ir.operator import Operator
 from axfuse.ir.support.threads import process_lock
 from axfuse.ir.types import TensorType
 from axfuse.passes.target import TARGETS
-from axfuse.runtime.backends.registry import is_backend
-from axfuse.runtime.formats import archive, foreign, host, limits, program
+from axfuse.runtime.backends.registry import get_backend, is_backend
+from axfuse.runtime.formats import archive, host, limits, program
+from axfuse.runtime.formats import axm_schema as schema
 from axfuse.runtime.formats.archive import MANIFEST, Members
-from axfuse.runtime.formats.manifest import check_version, checked_member, checksums, parse
-from axfuse.runtime.formats.table import Table, blaming
+from axfuse.runtime.formats.manifest import check_version, checked_member, checksums, parse_toml
+from axfuse.runtime.formats.validation import by_number, convert, format_errors, validate
 from axfuse.runtime.models.pt2 import Pt2Engine, Sidecar
 
 FORMAT = "axfuse-model"
 VERSION = "1.0"
-_RISKS = {
-    "pt2": "a .pt2 sidecar, and opening one can run code",
-    "foreign": "a segment that another compiler made, and loading one can run code",
-}
 _OWN_MEMBER = re.compile(r"manifest\.toml|step\d+\.(onnx|json|bin|pt2|zip)")
 _INPUT_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|object")
-_KEYS = (
-    *("format", "schema_version", "name", "output_names", "results", "inputs", "steps"),
-    *("compilation", "metadata", "sha256"),
-)
-_MEMBER_KEYS = {
-    "host": ("graph",),
-    "device": ("program", "weights"),
-    "pt2": ("program",),
-    "foreign": ("files",),
-}
 _VENDOR_MEMBER = re.compile(r"(.*/)?((model|model_info|compile_config)\.json|kernel_function\.elf)")
 
 _alive: "weakref.WeakValueDictionary[frozenset[tuple[str, str]], Model]"
@@ -71,55 +61,41 @@ def write(model: Model, path: str | os.PathLike[str], *, directory: bool = False
 
 def risk_in(model: Model) -> str:
     """What it holds that needs `trust`, if anything."""
-    kinds = {Sidecar: "pt2", ForeignSegment: "foreign"}
+    risks = {Sidecar: schema.SidecarStep.risk, ForeignSegment: schema.ForeignStep.risk}
     held = {type(node.operator) for node in model.graph.nodes}
-    return next((_RISKS[kind] for cls, kind in kinds.items() if cls in held), "")
+    return next((risk for cls, risk in risks.items() if cls in held), "")
 
 
 def encode(model: Model) -> Members:
     graph = model.graph
     numbers = {value: number for number, value in enumerate(graph.inputs)}
     members: dict[str, bytes] = {}
-    steps: list[dict[str, Any]] = []
+    steps: list[Any] = []
     for node in graph.nodes:
-        operator, stem = node.operator, f"step{len(steps)}"
-        keys: dict[str, Any] = {}
-        if isinstance(operator, HostSegment):
-            files = {"graph": (f"{stem}.onnx", to_onnx(operator.graph).SerializeToString())}
-            kind, inputs, outputs = "host", node.inputs, node.outputs
-        elif isinstance(operator, Sidecar):
-            files = {"program": (f"{stem}.pt2", operator.engine.content)}
-            kind, inputs, outputs = "pt2", node.inputs, node.outputs
-        elif isinstance(operator, DeviceSegment):
-            text, weights = program.encode(operator)
-            files = {"program": (f"{stem}.json", text), "weights": (f"{stem}.bin", weights)}
-            kind, (inputs, outputs) = "device", _float_ends(graph, node)
-        elif isinstance(operator, ForeignSegment):
-            keys, content = foreign.encode(operator)
-            files = {"files": (f"{stem}.zip", content)}
-            kind, (inputs, outputs) = "foreign", _float_ends(graph, node)
-        else:
-            assert isinstance(operator, Transfer)  # A device step implies these.
+        if isinstance(node.operator, Transfer):  # A device step implies these.
             continue
-        step = {"kind": kind, "name": operator.name, "inputs": [numbers[x] for x in inputs]}
-        steps.append(step | keys | {key: member for key, (member, _) in files.items()})
-        members.update(files.values())
+        inputs, outputs = node.inputs, node.outputs
+        if isinstance(node.operator, Segment):
+            inputs, outputs = _float_boundary(graph, node)
+        step, contents = _store(node.operator, [numbers[x] for x in inputs], f"step{len(steps)}")
+        steps.append(step)
+        members.update(zip(step.members, contents, strict=True))
         numbers.update({value: number for number, value in enumerate(outputs, len(numbers))})
-    manifest = {
-        "format": FORMAT,
-        "schema_version": VERSION,
-        "name": model.name,
-        "output_names": model.output_names,
-        "results": [numbers[value] for value in graph.outputs],
-        "inputs": [
-            {"name": x.name, "dtype": str(x.type.dtype), "shape": x.type.dims} for x in graph.inputs
-        ],
-        "steps": steps,
-        "compilation": dict(model.compilation),
-        "metadata": dict(model.metadata),
-        "sha256": checksums(members),
-    }
-    members = {MANIFEST: tomli_w.dumps(manifest).encode(), **members}
+    manifest = schema.Manifest(
+        FORMAT,
+        VERSION,
+        model.name,
+        model.output_names,
+        [numbers[value] for value in graph.outputs],
+        [schema.Input(x.name, str(x.type.dtype), x.type.dims) for x in graph.inputs],
+        steps,
+        dict(model.compilation),
+        dict(model.metadata),
+        checksums(members),
+    )
+    # The hook gets subclasses of Python's types, such as np.float64 and np.str_.
+    plain = msgspec.to_builtins(manifest, enc_hook=lambda x: np.asarray(x).item())
+    members = {MANIFEST: tomli_w.dumps(plain).encode(), **members}
     try:
         decode(members, trust=True)
     except FormatError as error:
@@ -127,7 +103,25 @@ def encode(model: Model) -> Members:
     return members
 
 
-def _float_ends(graph: Graph, segment: Node) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+def _store(operator: Operator, inputs: list[int], stem: str) -> tuple[schema.Step, Sequence[bytes]]:
+    """The manifest's entry, and the contents of the members that it names."""
+    name = operator.name
+    if isinstance(operator, HostSegment):
+        content = to_onnx(operator.graph).SerializeToString()
+        return schema.HostStep(name, inputs, f"{stem}.onnx"), [content]
+    if isinstance(operator, Sidecar):
+        return schema.SidecarStep(name, inputs, f"{stem}.pt2"), [operator.engine.content]
+    if isinstance(operator, DeviceSegment):
+        step = schema.DeviceStep(name, inputs, f"{stem}.json", f"{stem}.bin")
+        return step, program.encode(operator)
+    assert isinstance(operator, ForeignSegment)
+    reads = [schema.Tensor(*label) for label in labels(operator.inputs)]
+    writes = [schema.Tensor(*label) for label in labels(operator.outputs)]
+    foreign = schema.ForeignStep(name, inputs, operator.backend, reads, writes, f"{stem}.zip")
+    return foreign, [archive.pack(operator.files)]
+
+
+def _float_boundary(graph: Graph, segment: Node) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
     """What a segment's Quantize nodes read, and what its Dequantize nodes give."""
     inputs, outputs = segment.inputs, segment.outputs
     for _ in range(2):
@@ -138,13 +132,16 @@ def _float_ends(graph: Graph, segment: Node) -> tuple[tuple[Value, ...], tuple[V
 
 def decode(members: Members, *, trust: bool = False) -> Model:
     """Equal members give the same model, and so one copy of the weights, while it is in use."""
-    manifest = parse(members, MANIFEST)
-    if manifest.entries.get("format") != FORMAT:
+    if MANIFEST not in members:
+        raise FormatError(f"the member {MANIFEST} is missing")
+    parsed = parse_toml(members[MANIFEST], MANIFEST)
+    if parsed.get("format") != FORMAT:
         raise FormatError(f"its {MANIFEST} does not describe an axfuse model")
-    lenient = check_version(manifest, VERSION)
-    for step in () if trust else manifest.tables("steps"):
-        if risk := _RISKS.get(step.get("kind", str)):
-            raise untrusted(f"it holds {risk}")
+    lenient = check_version(parsed, VERSION)
+    manifest = validate(parsed, schema.Manifest, MANIFEST, lenient=lenient)
+    for step in manifest.steps:
+        if step.risk and not trust:
+            raise untrusted(f"it holds {step.risk}")
     content = frozenset(checksums(members).items())
     model = _alive.get(content) or _model(manifest, members, lenient)
     with _alive_lock():
@@ -183,56 +180,47 @@ def describe_foreign(members: Members) -> str:
     )
 
 
-def _model(manifest: Table, members: Members, lenient: bool) -> Model:
-    manifest.only(_KEYS, lenient=lenient)
+def _model(manifest: schema.Manifest, members: Members, lenient: bool) -> Model:
+    _check_distinct([entry.name for entry in manifest.inputs], "input")
+    _check_distinct([name for step in manifest.steps for name in step.members], "member")
+    _check_compilation(convert(manifest.compilation, schema.Compilation, MANIFEST))
     builder = Builder()
-    for entry in manifest.tables("inputs"):
-        entry.only(("name", "dtype", "shape"), lenient=lenient)
-        builder.input(_input_type(entry), entry.get("name", str))
-    _check_distinct([value.name for value in builder.inputs], "input")
-    values, steps = list(builder.inputs), manifest.tables("steps")
-    _check_distinct([name for step in steps for name in _member_names(step)], "member")
-    for step in steps:
-        names = _member_names(step)
-        kind, name = step.get("kind", str), step.get("name", str)
-        own = foreign.KEYS if kind == "foreign" else ()
-        step.only(("kind", "name", "inputs", *_MEMBER_KEYS[kind], *own), lenient=lenient)
-        inputs = step.pick("inputs", values)
-        contents = [checked_member(manifest, members, member) for member in names]
-        with blaming(step.place):
-            if kind == "host":
-                graph = host.decode(contents[0], names[0], [value.type for value in inputs])
-                values += builder.node(HostSegment(graph, name=name), *inputs).outputs
-            elif kind == "pt2":
-                sidecar = Sidecar(Pt2Engine.shared(contents[0]), name=name)
-                values += builder.node(sidecar, *inputs).outputs
-            elif kind == "foreign":
-                built = foreign.decode(step, contents[0], lenient=lenient)
-                values += _add_device_step(builder, built, inputs)
+    values = [builder.input(_input_type(entry), entry.name) for entry in manifest.inputs]
+    for index, step in enumerate(manifest.steps):
+        inputs = by_number(values, step.inputs, place := f"{MANIFEST}: steps[{index}]")
+        contents = [checked_member(members, name, manifest.sha256) for name in step.members]
+        with format_errors(place):
+            operator = _restore(step, contents, inputs, lenient)
+            if isinstance(operator, Segment):
+                values += _add_device_step(builder, operator, inputs)
             else:
-                segment = program.decode(contents[0], contents[1], names[0], name, lenient=lenient)
-                values += _add_device_step(builder, segment, inputs)
-    graph = builder.finish(*manifest.pick("results", values))
+                values += builder.node(operator, *inputs).outputs
+    graph = builder.finish(*by_number(values, manifest.results, f"{MANIFEST}: results"))
     limits.check_graph(graph, MANIFEST)
-    output_names = tuple(manifest.many("output_names", str))
-    if len(output_names) != len(graph.outputs) or not output_names:
+    names = manifest.output_names
+    if len(names) != len(graph.outputs) or not names:
         raise FormatError(
-            f"{MANIFEST} has {len(graph.outputs)} results and {len(output_names)} output_names"
+            f"{MANIFEST} has {len(graph.outputs)} results and {len(names)} output_names"
         )
-    metadata = manifest.table("metadata")
-    return Model(
-        graph,
-        output_names,
-        manifest.get("name", str),
-        {key: metadata.get(key, str) for key in metadata.entries},
-        _compilation(manifest.table("compilation")),
-    )
+    return Model(graph, names, manifest.name, manifest.metadata, manifest.compilation)
 
 
-def _member_names(step: Table) -> list[str]:
-    if (kind := step.get("kind", str)) not in _MEMBER_KEYS:
-        raise FormatError(f"{step.place}: no step is of kind {kind!r}")
-    return [step.get(key, str) for key in _MEMBER_KEYS[kind]]
+def _restore(
+    step: schema.Step, contents: list[bytes], inputs: list[Value], lenient: bool
+) -> Operator:
+    if isinstance(step, schema.HostStep):
+        graph = host.decode(contents[0], step.graph, [value.type for value in inputs])
+        return HostSegment(graph, name=step.name)
+    if isinstance(step, schema.SidecarStep):
+        return Sidecar(Pt2Engine.shared(contents[0]), name=step.name)
+    if isinstance(step, schema.DeviceStep):
+        return program.decode(contents[0], contents[1], step.program, step.name, lenient=lenient)
+    assert isinstance(step, schema.ForeignStep)
+    files = archive.unpack(io.BytesIO(contents[0]))
+    found = get_backend(step.backend).describe_files(files)  # Only it knows scales and padding.
+    reads = arranged(found.inputs, [(x.name, x.shape) for x in step.reads])
+    writes = arranged(found.outputs, [(x.name, x.shape) for x in step.writes])
+    return ForeignSegment(step.backend, files, reads, writes, name=step.name)
 
 
 def _check_distinct(names: Sequence[str], what: str) -> None:
@@ -241,23 +229,15 @@ def _check_distinct(names: Sequence[str], what: str) -> None:
             raise FormatError(f"{MANIFEST} names the {what} {name!r} {count} times")
 
 
-def _compilation(facts: Table) -> dict[str, Any]:
-    target = facts.get("target", str) if "target" in facts.entries else "emulator"
+def _check_compilation(settings: schema.Compilation) -> None:
+    target, cores = settings.target, settings.aipu_cores_used
     if not is_backend(target):
         raise FormatError(
             f"it was compiled for the target {target!r}; install the back end of that name"
         )
-    if "aipu_cores_used" in facts.entries:
-        # A plug-in is not imported to ask; its scheduler refuses too many cores.
-        cores = facts.get("aipu_cores_used", int)
-        if cores < 1 or (target in TARGETS and cores > TARGETS[target].cores):
-            raise FormatError(f"{facts.place}: no {target} board has aipu_cores_used = {cores}")
-    if "input_ranges" in facts.entries:
-        ranges = facts.table("input_ranges")
-        for name in ranges.entries:
-            if [type(end) in (int, float) for end in ranges.get(name, list)] != [True, True]:
-                raise FormatError(f"{ranges.place}: {name} needs a lowest and a highest value")
-    return facts.entries
+    # Plug-in back ends are not imported here. Their scheduler refuses too many cores.
+    if cores < 1 or (target in TARGETS and cores > TARGETS[target].cores):
+        raise FormatError(f"{MANIFEST}: no {target} board has aipu_cores_used = {cores}")
 
 
 def _add_device_step(builder: Builder, segment: Segment, inputs: list[Value]) -> list[Value]:
@@ -270,9 +250,9 @@ def _add_device_step(builder: Builder, segment: Segment, inputs: list[Value]) ->
     return add_segment(builder, segment, inputs)
 
 
-def _input_type(entry: Table) -> TensorType:
-    if not _INPUT_DTYPE.fullmatch(dtype := entry.get("dtype", str)):
-        raise FormatError(f"{entry.place}: no input has the dtype {dtype!r}")
-    type = TensorType(np.dtype(dtype), tuple(entry.many("shape", int)))
-    limits.check_tensor(type, entry.place)
+def _input_type(entry: schema.Input) -> TensorType:
+    if not _INPUT_DTYPE.fullmatch(entry.dtype):
+        raise FormatError(f"{MANIFEST}: no input has the dtype {entry.dtype!r}")
+    type = TensorType(np.dtype(entry.dtype), entry.shape)
+    limits.check_tensor(type, f"{MANIFEST}: the input {entry.name!r}")
     return type

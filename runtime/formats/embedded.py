@@ -1,7 +1,6 @@
-"""ONNX models that arrive inside a file."""
+"""Checks an ONNX model from an .axm or .axe, which may come from anyone."""
 
 import math
-from graphlib import CycleError, TopologicalSorter
 
 import onnx
 from google.protobuf.message import DecodeError, Message
@@ -11,7 +10,7 @@ from axfuse.ir.dialects.onnx import protos
 from axfuse.ir.dialects.onnx.protos import external_tensors, messages
 from axfuse.ir.errors import FormatError
 from axfuse.runtime.formats import limits
-from axfuse.runtime.formats.table import blaming
+from axfuse.runtime.formats.validation import format_errors
 
 _DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 """The operators that onnxruntime has built in. Any other domain needs code from elsewhere."""
@@ -29,10 +28,10 @@ def parse_onnx(content: bytes, member: str) -> ModelProto:
         raise FormatError(f"{member} is not an ONNX model: it has no outputs or no opset")
     if any(external_tensors(model)):
         raise FormatError(f"{member} points at weights in another file, which is never followed")
-    with blaming(member):
+    with format_errors(member):
         _check_operators(model, member)
         limits.NODES.check(_inlined_nodes(model), member)
-        _check_tensors(_undeclared(content), member)
+        _check_tensors(_without_declared_shapes(content), member)
     return model
 
 
@@ -52,7 +51,10 @@ def _check_operators(model: ModelProto, member: str) -> None:
 
 
 def _inlined_nodes(model: ModelProto) -> int:
-    """Functions that each call the next one twice would expand without bound."""
+    """The node count after inlining functions, which can grow exponentially with their number."""
+    if not model.functions:
+        return len(_nodes_in(model))
+    import networkx as nx  # It is slow to import, and compiled models have no functions.
 
     def calls(root: Message) -> list[tuple[str, str]]:
         return [(protos.domain_of(node), node.op_type) for node in _nodes_in(root)]
@@ -61,17 +63,17 @@ def _inlined_nodes(model: ModelProto) -> int:
     for function in model.functions:
         bodies.setdefault((protos.domain_of(function), function.name), []).extend(calls(function))
     sizes: dict[tuple[str, str], int] = {}
-    try:
-        for name in TopologicalSorter(bodies).static_order():
-            size = sum(sizes[callee] for callee in bodies.get(name, ()))
-            sizes[name] = min(max(size, 1), limits.NODES.most + 1)
-    except CycleError:
-        raise ValueError("its functions call themselves") from None
+    callers = nx.DiGraph(bodies).reverse()
+    if not nx.is_directed_acyclic_graph(callers):
+        raise ValueError("its functions call themselves")
+    for name in nx.topological_sort(callers):
+        size = sum(sizes[callee] for callee in bodies.get(name, ()))
+        sizes[name] = min(max(size, 1), limits.NODES.most + 1)
     return sum(sizes.get(name, 1) for name in calls(model.graph))
 
 
-def _undeclared(content: bytes) -> ModelProto:
-    """The model without the shapes that it claims for results, which inference would believe."""
+def _without_declared_shapes(content: bytes) -> ModelProto:
+    """Shape inference would trust them, and a false one could hide a large tensor."""
     model = onnx.load_from_string(content)
     for graph in [message for message in messages(model) if isinstance(message, GraphProto)]:
         del graph.value_info[:]

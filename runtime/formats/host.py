@@ -1,4 +1,4 @@
-"""A host step's ONNX graph, read without computing anything and checked to be able to run."""
+"""Reads a host step's ONNX graph without folding constants, and checks that it can run."""
 
 import math
 from collections.abc import Sequence
@@ -18,15 +18,15 @@ from axfuse.ir.graph import Graph
 from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.formats import limits
 from axfuse.runtime.formats.embedded import parse_onnx
-from axfuse.runtime.formats.table import blaming
+from axfuse.runtime.formats.validation import format_errors
 
 
 def decode(content: bytes, member: str, given: Sequence[TensorType]) -> Graph:
     """`given` are the types of the tensors that the manifest feeds it."""
     model = parse_onnx(content, member)
-    with blaming(member):
+    with format_errors(member):
         _check_types("takes", [type for _, type in inputs_of(model)], given)
-        graph = from_folded_onnx(model, _Vetting(member))
+        graph = from_folded_onnx(model, _NodeChecker(member))
         declared = [protos.read_type(output.type) for output in model.graph.output]
         _check_types("gives", declared, [value.type for value in graph.outputs])
         limits.check_graph(graph, member)
@@ -45,7 +45,7 @@ def _check_types(verb: str, declared: Sequence[TensorType], actual: Sequence[Ten
 
 
 def _check_runs(graph: Graph) -> None:
-    """onnxruntime has the last word, but it is slow to import, and most graphs are plain."""
+    """onnxruntime is slow to import, so it is asked only where ONNX's checker is not enough."""
     model = to_onnx(graph)
     if not any(isinstance(node.operator, Opaque) for node in graph.nodes):
         with suppress(onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
@@ -54,7 +54,9 @@ def _check_runs(graph: Graph) -> None:
 
 
 @dataclass
-class _Vetting:
+class _NodeChecker:
+    """Applies the limits to each node before the ONNX reader imports it."""
+
     member: str
     pooling_work: int = 0
 

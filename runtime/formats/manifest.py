@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from axfuse.ir.errors import FormatError
 from axfuse.runtime.formats import limits
 from axfuse.runtime.formats.archive import Members
-from axfuse.runtime.formats.table import Table
+from axfuse.runtime.formats.validation import Table
 
-# Each closing quote is optional, so that text without one is not scanned again and again.
+# Each closing quote is optional, so that an unclosed string doesn't take quadratic time.
 _STRING_OR_COMMENT = re.compile(
     r'"""(?:[^"\\]|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?'
     r"|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*+",
@@ -35,8 +35,7 @@ class IncompatibleAxeError(FormatError):
         )
 
 
-def parse(members: Members, member: str) -> Table:
-    content = _member(members, member)
+def parse_toml(content: bytes, member: str) -> Table:
     limits.MANIFEST.check(len(content), member)
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
@@ -53,13 +52,13 @@ def parse(members: Members, member: str) -> Table:
     except RecursionError:
         raise FormatError(f"{member} has too many levels of nesting") from None
     limits.check_nesting(entries, member)
-    return Table(entries, member)
+    return entries
 
 
 def check_version(manifest: Table, supported: str) -> bool:
     """Whether the file is of a later minor version, and so may hold keys that we don't know."""
-    version = manifest.get("schema_version", str)
-    if not re.fullmatch(r"[0-9]{1,9}\.[0-9]{1,9}", version):
+    version = manifest.get("schema_version")
+    if not isinstance(version, str) or not re.fullmatch(r"[0-9]{1,9}\.[0-9]{1,9}", version):
         raise FormatError(f"schema_version must look like {supported!r}, not {version!r}")
     theirs, ours = (tuple(map(int, text.split("."))) for text in (version, supported))
     if theirs[0] > ours[0]:
@@ -70,18 +69,13 @@ def check_version(manifest: Table, supported: str) -> bool:
     return theirs > ours
 
 
-def checksums(members: Members) -> Mapping[str, str]:
+def checksums(members: Members) -> dict[str, str]:
     return {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}
 
 
-def checked_member(manifest: Table, members: Members, name: str) -> bytes:
-    content = _member(members, name)
-    if hashlib.sha256(content).hexdigest() != manifest.table("sha256").get(name, str):
-        raise FormatError(f"the member {name} does not match its checksum")
-    return content
-
-
-def _member(members: Members, name: str) -> bytes:
+def checked_member(members: Members, name: str, sha256: Mapping[str, str]) -> bytes:
     if name not in members:
         raise FormatError(f"the member {name} is missing")
+    if hashlib.sha256(members[name]).hexdigest() != sha256.get(name):
+        raise FormatError(f"the member {name} does not match its checksum")
     return members[name]

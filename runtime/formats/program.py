@@ -1,93 +1,147 @@
-"""A device segment as a JSON list of layers, and one block of bytes that holds its arrays."""
+"""A device segment as a JSON list of layers, and one block of bytes that holds its arrays.
+
+A layer is stored under its wire name, and each of its fields by its annotation, so a new layer
+needs no code here.
+"""
 
 import dataclasses
 import json
 import math
+import operator
 from collections.abc import Iterator
-from typing import Any
+from functools import reduce
+from typing import Annotated, Any, get_origin
 
+import msgspec
 import numpy as np
+from msgspec import Meta, Struct
 
-from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
-from axfuse.ir.dialects.device.formula import Formula, Operand, Step
-from axfuse.ir.dialects.device.layers import LAYERS, DepthToSpace, Layer
+from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo, check_buffer
+from axfuse.ir.dialects.device.formula import Formula, Step
+from axfuse.ir.dialects.device.layers import LAYERS, DepthToSpace
 from axfuse.ir.dialects.tensor.windows import Window
-from axfuse.ir.errors import FormatError
 from axfuse.ir.graph import Builder, Graph, Node
+from axfuse.ir.operator import wire_fields, wire_name
 from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.formats import limits
-from axfuse.runtime.formats.table import Table, blaming
+from axfuse.runtime.formats.validation import by_number, format_errors, validate
 
-_KINDS = {layer.kind(): layer for layer in LAYERS}
 _DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("int8", "int32", "float32")}
 _ALIGNMENT = 4
+_Pair = tuple[int, int]
 _VECTOR = 16
 """Kernels round channels, and the pixels of a row, up to at most this many."""
 
 
+class _Array(Struct):
+    dtype: str
+    shape: Annotated[tuple[Annotated[int, Meta(gt=0)], ...], Meta(min_length=1, max_length=4)]
+    offset: int
+
+
+class _Window(Struct):
+    kernel: _Pair
+    strides: _Pair
+    pads: tuple[int, int, int, int]
+    dilations: _Pair
+
+
+class _Instruction(Struct):
+    operation: str
+    operands: list[int | _Array]
+
+
+class _Formula(Struct):
+    steps: list[_Instruction]
+
+
+class _Buffer(Struct):
+    name: str
+    shape: tuple[int, int, int, int]
+    padding: tuple[_Pair, _Pair, _Pair, _Pair]
+    scale: float | _Array
+    zero_point: int | _Array
+
+
+def _schema_of(layer: Any) -> type[Struct]:
+    stored = {get_origin(Array): _Array, Window: _Window, Formula: _Formula}
+    fields: list[Any] = [("inputs", list[int]), ("name", str)]
+    for key, field in wire_fields(layer).items():
+        fields.append((key, stored.get(get_origin(field.type) or field.type, field.type)))
+    return msgspec.defstruct(layer.__name__, fields, tag_field="kind", tag=wire_name(layer))
+
+
+_SCHEMAS: dict[Any, Any] = {layer: _schema_of(layer) for layer in LAYERS}
+_LAYERS = {schema: layer for layer, schema in _SCHEMAS.items()}
+
+
+class _Program(Struct):
+    inputs: list[_Buffer]
+    outputs: list[_Buffer]
+    layers: list[reduce(operator.or_, _LAYERS)]  # type: ignore[valid-type]
+    results: list[int]
+
+
 def encode(segment: DeviceSegment) -> tuple[bytes, bytes]:
     """The program's text and its weights."""
-    weights = bytearray()
+    weights, graph = bytearray(), segment.program
+    numbers = {value: number for number, value in enumerate((*graph.inputs, *graph.producers))}
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            weights.extend(bytes(-len(weights) % _ALIGNMENT))
-            entry = {"dtype": value.dtype.name, "shape": value.shape, "offset": len(weights)}
-            weights.extend(value.astype(_DTYPES[value.dtype.name]).tobytes())
-            return entry
-        if isinstance(value, np.generic):
-            return value.item()
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    def store(x: Any) -> Any:
+        match x:
+            case np.ndarray():
+                weights.extend(bytes(-len(weights) % _ALIGNMENT))
+                array = _Array(x.dtype.name, x.shape, len(weights))
+                weights.extend(x.astype(_DTYPES[x.dtype.name]).tobytes())
+                return array
+            case Window():
+                return _Window(x.kernel, x.strides, x.pads, x.dilations)
+            case Formula():
+                return _Formula(list(map(store, x.steps)))
+            case Step():
+                return _Instruction(x.operation, list(map(store, x.operands)))
+            case TensorInfo():
+                return _Buffer(x.name, *map(store, (x.shape, x.padding, x.scale, x.zero_point)))
+            case Node(operator=layer):
+                fields = (store(getattr(layer, f.name)) for f in wire_fields(type(layer)).values())
+                return _SCHEMAS[type(layer)]([numbers[y] for y in x.inputs], layer.name, *fields)
+        return x
 
-    program = segment.program
-    numbers = {value: number for number, value in enumerate((*program.inputs, *program.producers))}
-    layers = [
-        {"kind": node.operator.kind(), "inputs": [numbers[x] for x in node.inputs]}
-        | plain(node.operator)
-        for node in program.nodes
-    ]
-    description = {
-        "inputs": segment.inputs,
-        "outputs": segment.outputs,
-        "layers": layers,
-        "results": [numbers[value] for value in program.outputs],
-    }
-    return json.dumps(description, default=plain).encode(), bytes(weights)
+    inputs, outputs = list(map(store, segment.inputs)), list(map(store, segment.outputs))
+    layers, results = list(map(store, graph.nodes)), [numbers[x] for x in graph.outputs]
+    plain = msgspec.to_builtins(_Program(inputs, outputs, layers, results), enc_hook=_python_number)
+    return json.dumps(plain).encode(), bytes(weights)
+
+
+def _python_number(number: np.generic) -> Any:
+    return number.item()
 
 
 def decode(
     text: bytes, weights: bytes, member: str, name: str, *, lenient: bool = False
 ) -> DeviceSegment:
-    """A `lenient` reader passes over what a later minor version may have added."""
-    description = _parse(text, member)
-    description.only(("inputs", "outputs", "layers", "results"), lenient=lenient)
-    limits.LAYERS.check(len(description.get("layers", list)), member)
-    reader = _Reader(weights, lenient)
-    inputs = tuple(map(reader.info, description.tables("inputs")))
-    outputs = tuple(map(reader.info, description.tables("outputs")))
+    """A `lenient` reader ignores what a later minor version may have added."""
+    limits.PROGRAM.check(len(text), member)
+    with format_errors(f"{member} is not a valid program"):
+        parsed = json.loads(text)
+    limits.check_nesting(parsed, member)
+    stored, arrays = validate(parsed, _Program, member, lenient=lenient), _Weights(weights)
+    limits.LAYERS.check(len(stored.layers), member)
     builder = Builder()
-    values = [builder.input(TensorType(x.dtype, x.unpadded_shape, "NHWC")) for x in inputs]
-    for entry in description.tables("layers"):
-        with blaming(entry.place):
-            values.append(builder.add(reader.layer(entry), *entry.pick("inputs", values)))
-        _check_layer(builder.nodes[-1], entry.place)
-    program = builder.finish(*description.pick("results", values))
+    with format_errors(member):
+        inputs, outputs = (tuple(map(arrays.restore, x)) for x in (stored.inputs, stored.outputs))
+        values = [builder.input(TensorType(x.dtype, x.unpadded_shape, "NHWC")) for x in inputs]
+    for index, entry in enumerate(stored.layers):
+        with format_errors(place := f"{member}: layers[{index}]"):
+            values.append(builder.add(arrays.layer(entry), *by_number(values, entry.inputs, place)))
+        _check_layer(builder.nodes[-1], place)
+    program = builder.finish(*by_number(values, stored.results, f"{member}: results"))
     limits.check_graph(program, member)
     limits.MEMORY.check(sum(_formula_tables(program)), f"{member}: expanding its formulas")
-    if not lenient:
-        reader.check_coverage(member)
-    with blaming(member):
+    with format_errors(member):
+        if not lenient:
+            arrays.check_coverage()
         return DeviceSegment(program, inputs, outputs, name=name)
-
-
-def _parse(text: bytes, member: str) -> Table:
-    limits.PROGRAM.check(len(text), member)
-    try:
-        parsed = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"{member} is not a valid program: {error}") from error
-    limits.check_nesting(parsed, member)
-    return Table(parsed, member)
 
 
 def _check_layer(node: Node, place: str) -> None:
@@ -109,116 +163,73 @@ def _check_layer(node: Node, place: str) -> None:
 
 
 def _formula_tables(program: Graph) -> Iterator[int]:
-    """Kernels repeat each constant for every channel."""
+    """The bytes of each formula constant, once kernels have broadcast it over the channels."""
     for node in program.nodes:
         for step in getattr(node.operator, "formula", Formula()).steps:
             constants = (x for x in step.operands if not isinstance(x, int))
             yield from (x.itemsize * node.output.type.dims[3] for x in constants)
 
 
-def _field_names(kind: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)]
-
-
 @dataclasses.dataclass
-class _Reader:
-    weights: bytes
-    lenient: bool
+class _Weights:
+    """Restores the values that `encode` stored, and records the bytes that their arrays use."""
+
+    content: bytes
     spans: list[tuple[int, int]] = dataclasses.field(default_factory=list)
-    claimed: int = 0
+    used: int = 0
 
-    def layer(self, entry: Table) -> Layer:
-        if (kind := entry.get("kind", str)) not in _KINDS:
-            raise FormatError(f"{entry.place}: no layer is called {kind!r}")
-        entry.only(("kind", "inputs", *_field_names(_KINDS[kind])), lenient=self.lenient)
-        fields = dataclasses.fields(_KINDS[kind])
-        return _KINDS[kind](**{f.name: self.field(entry, f.name, f.type) for f in fields})
+    def layer(self, stored: Struct) -> Any:
+        layer, fields = _LAYERS[type(stored)], msgspec.structs.asdict(stored)
+        given = {field.name: self.restore(fields[key]) for key, field in wire_fields(layer).items()}
+        return layer(**given, name=fields["name"])
 
-    def field(self, entry: Table, key: str, kind: Any) -> Any:
-        if key == "name":
-            return entry.get(key, str)
-        if kind in (int, bool):
-            return entry.get(key, kind)
-        table = entry.table(key)
-        if kind in (Window, Formula):
-            table.only(_field_names(kind), lenient=self.lenient)
-        if kind is Window:
-            sizes: list[Any] = [tuple(table.many(name, int)) for name in _field_names(Window)]
-            return Window(*sizes)
-        if kind is Formula:
-            return Formula(tuple(map(self.step, table.tables("steps"))))
-        return self.array(table)
+    def restore(self, x: Any) -> Any:
+        match x:
+            case _Array():
+                return self._array(x)
+            case _Window():
+                return Window(x.kernel, x.strides, x.pads, x.dilations)
+            case _Formula():
+                return Formula(tuple(map(self.restore, x.steps)))
+            case _Instruction():
+                operands = tuple(map(self.restore, x.operands))
+                # An infinite bound leaves some channels unclamped.
+                is_bound = x.operation in ("min", "max")
+                constants = (y for y in operands if isinstance(y, np.ndarray))
+                if not all(np.all(np.isfinite(y) | (is_bound & np.isinf(y))) for y in constants):
+                    raise ValueError("it has a constant that is not finite")
+                return Step(x.operation, operands)
+            case _Buffer():
+                limits.check_tensor(TensorType(_DTYPES["int8"], x.shape), f"buffer {x.name!r}")
+                for part, dtype in ((x.scale, "float32"), (x.zero_point, "int8")):
+                    if isinstance(part, _Array) and part.dtype != dtype:
+                        raise ValueError(f"buffer {x.name!r} needs {dtype}, not {part.dtype}")
+                scale, zero_point = self.restore(x.scale), self.restore(x.zero_point)
+                check_buffer(info := TensorInfo(x.name, x.shape, x.padding, scale, zero_point))
+                return info
+        return x
 
-    def step(self, entry: Table) -> Step:
-        entry.only(_field_names(Step), lenient=self.lenient)
-        operation = entry.get("operation", str)
+    def _array(self, stored: _Array) -> Array:
+        """A read-only view."""
+        if (dtype := _DTYPES.get(stored.dtype)) is None:
+            raise ValueError(f"no array has the dtype {stored.dtype!r}")
+        count = math.prod(stored.shape)
+        size = count * dtype.itemsize
+        if not 0 <= stored.offset <= len(self.content) - size:
+            raise ValueError(f"an array lies outside the {len(self.content)} bytes of weights")
+        # Overlapping arrays would let a small file ask for any amount of checking and packing.
+        self.used += size
+        if self.used > len(self.content):
+            raise ValueError("the arrays' sizes exceed the weights")
+        self.spans.append((stored.offset, size))
+        return np.frombuffer(self.content, dtype, count, stored.offset).reshape(stored.shape)
 
-        def operand(x: Any) -> Operand:
-            if type(x) is int:
-                return x
-            constant = self.array(Table(x, entry.place))
-            # An infinite bound leaves some channels unclamped.
-            allowed = ~np.isnan(constant) if operation in ("min", "max") else np.isfinite(constant)
-            if not allowed.all():
-                raise FormatError(f"{entry.place} has a constant that is not finite")
-            return constant
-
-        return Step(operation, tuple(map(operand, entry.get("operands", list))))
-
-    def info(self, entry: Table) -> TensorInfo:
-        def number_or_array(key: str, kind: type, dtype: str) -> Any:
-            if type(entry.raw(key)) is kind:
-                return entry.raw(key)
-            if (array := self.array(entry.table(key))).dtype != dtype:
-                raise FormatError(f"{entry.place}: {key} must be {dtype}")
-            return array
-
-        entry.only(_field_names(TensorInfo), lenient=self.lenient)
-        shape, padding = entry.many("shape", int), entry.many("padding", list)
-        if len(shape) != 4 or [list(map(type, pair)) for pair in padding] != [[int, int]] * 4:
-            raise FormatError(f"{entry.place} needs four axes, each with a pair of paddings")
-        if not all(
-            min(pair) >= 0 and sum(pair) < n for n, pair in zip(shape, padding, strict=True)
-        ):
-            raise FormatError(
-                f"{entry.place}: the padding {padding} does not fit the shape {shape}"
-            )
-        limits.check_tensor(TensorType(_DTYPES["int8"], tuple(shape)), entry.place)
-        return TensorInfo(
-            entry.get("name", str),
-            tuple(shape),
-            tuple((before, after) for before, after in padding),
-            number_or_array("scale", float, "float32"),
-            number_or_array("zero_point", int, "int8"),
-        )
-
-    def array(self, entry: Table) -> Array:
-        """A read-only view of the weights."""
-        entry.only(("dtype", "shape", "offset"), lenient=self.lenient)
-        name, shape = entry.get("dtype", str), entry.many("shape", int)
-        if name not in _DTYPES or not 1 <= len(shape) <= 4 or min(shape) < 1:
-            raise FormatError(f"{entry.place}: no array is {name} of shape {shape}")
-        offset, count = entry.get("offset", int), math.prod(shape)
-        size = count * _DTYPES[name].itemsize
-        if not 0 <= offset <= len(self.weights) - size:
-            raise FormatError(
-                f"{entry.place} lies outside the {len(self.weights)} bytes of weights"
-            )
-        # Shared bytes would let a small file ask for any amount of checking and packing.
-        self.claimed += size
-        if self.claimed > len(self.weights):
-            raise FormatError(f"{entry.place}: the arrays' sizes exceed the weights")
-        self.spans.append((offset, size))
-        return np.frombuffer(self.weights, _DTYPES[name], count, offset).reshape(shape)
-
-    def check_coverage(self, member: str) -> None:
+    def check_coverage(self) -> None:
         """The arrays lie end to end, so no offset or size can change unnoticed."""
         end = 0
         for offset, size in sorted(self.spans):
             if offset != end + -end % _ALIGNMENT:
-                raise FormatError(
-                    f"{member}: an array at offset {offset} follows one that ends at {end}"
-                )
+                raise ValueError(f"an array at offset {offset} follows one that ends at {end}")
             end = offset + size
-        if end != len(self.weights):
-            raise FormatError(f"{member} uses {end} bytes of weights, not {len(self.weights)}")
+        if end != len(self.content):
+            raise ValueError(f"it uses {end} bytes of weights, not {len(self.content)}")

@@ -9,8 +9,8 @@ import pytest
 
 from axfuse import compiler
 from axfuse.compiler import quantizer
-from axfuse.compiler.report.comparison import Reference
 from axfuse.compiler.calibration.reservoir import Effort, Selection
+from axfuse.compiler.report.comparison import Reference
 from axfuse.ir.graph import Graph, Value
 from axfuse.runtime import op
 from support.networks import Network, run_float, run_reference, segments_of

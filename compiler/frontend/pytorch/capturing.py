@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from axfuse.compiler.frontend.importer import fixed_shape
 from axfuse.compiler.calibration.samples import Sample
+from axfuse.compiler.frontend.importer import fixed_shape
 from axfuse.ir.dialects.onnx.reader import with_shapes
 from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.errors import CompileError, FormatError

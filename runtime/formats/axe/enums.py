@@ -1,4 +1,4 @@
-"""Enums of class names travel by value, so that the receiver needs none of the sender's code."""
+"""Enums of class names are stored by value, so that loading needs none of the author's code."""
 
 import copyreg
 import sys
@@ -6,10 +6,21 @@ from enum import Enum, EnumType, IntEnum
 from functools import cache
 from typing import Any
 
-from axfuse.runtime.formats.table import Table
+import msgspec
+
+from axfuse.runtime.formats.validation import Table, validate
 from axfuse.runtime.results import classes
 
 _BUILT_IN = {name: cls for name, cls in vars(classes).items() if name.endswith("Classes")}
+
+
+class _Stored(msgspec.Struct):
+    """A built-in enum has only its name."""
+
+    enum: str
+    members: dict[str, int | str] | None = None
+    module: str = msgspec.field(default="", name="defined-in")
+    is_int: bool = msgspec.field(default=True, name="int")
 
 
 def describe(cls: type[Enum]) -> dict[str, Any]:
@@ -22,27 +33,20 @@ def describe(cls: type[Enum]) -> dict[str, Any]:
     return {"enum": cls.__name__, "defined-in": cls.__module__, "int": is_int, "members": members}
 
 
-def find(entry: Table) -> Any:
-    """The sender's own class where this process has it already, and otherwise one like it."""
-    name = entry.get("enum", str)
-    if "members" not in entry.entries:
-        entry.only(["enum"])
+def find(entry: Table, place: str) -> Any:
+    """The original class if this process has imported it, and otherwise an equivalent one."""
+    name, members, module, is_int = msgspec.structs.astuple(validate(entry, _Stored, place))
+    if members is None:
         if name not in _BUILT_IN:
             raise ValueError(f"no enum is called {name!r}; there are {', '.join(_BUILT_IN)}")
         return _BUILT_IN[name]
-    entry.only(["enum", "defined-in", "int", "members"])
-    module, members = entry.get("defined-in", str), entry.table("members").entries
     known: Any = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    if _is_enum(known) and members == {k: x.value for k, x in known.__members__.items()}:
+    is_enum = isinstance(known, EnumType)
+    if is_enum and members == {key: x.value for key, x in known.__members__.items()}:
         return known
-    for key, value in members.items():
-        if type(value) not in (int, str) or (key.startswith("_") and key.endswith("_")):
-            raise ValueError(f"{name} cannot have the member {key!r} = {value!r}")
-    return portable(name, tuple(members.items()), module, entry.get("int", bool))
-
-
-def _is_enum(candidate: object) -> bool:
-    return isinstance(candidate, EnumType)
+    if reserved := [key for key in members if key.startswith("_") and key.endswith("_")]:
+        raise ValueError(f"{name} cannot have the member {reserved[0]!r}")
+    return portable(name, tuple(members.items()), module, is_int)
 
 
 class _Portable(EnumType):
@@ -59,12 +63,8 @@ def portable(
     for key, value in members:
         body[key] = value
     cls: Any = _Portable(name, bases, body)
-    cls._recipe = name, members, module, is_int
+    cls._arguments = name, members, module, is_int
     return cls
 
 
-def _reduce(cls: _Portable) -> Any:
-    return portable, vars(cls)["_recipe"]
-
-
-copyreg.pickle(_Portable, _reduce)
+copyreg.pickle(_Portable, lambda cls: (portable, vars(cls)["_arguments"]))

@@ -9,26 +9,51 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from axfuse.ir.errors import FormatError
 from axfuse.ir.operator import OPERATORS, Operator, is_built_in
 from axfuse.runtime.device_config import DeviceConfig
 from axfuse.runtime.formats import archive, axm, limits
 from axfuse.runtime.formats.axe import schema, values
 from axfuse.runtime.formats.embedded import parse_onnx
-from axfuse.runtime.formats.manifest import check_version, checked_member, parse
-from axfuse.runtime.formats.table import Table
+from axfuse.runtime.formats.manifest import check_version, checked_member, parse_toml
+from axfuse.runtime.formats.validation import Table, check_keys, convert, validate
 from axfuse.runtime.models.base import ForeignModel
 from axfuse.runtime.models.compiled import CompiledModel
 from axfuse.runtime.models.pt2 import Pt2Model
 from axfuse.runtime.pipeline.structure import STEPS, Seq
 from axfuse.runtime.postamble.declaration import Postamble
 
-_ABOUT = ("name", "description", "task")
-_LOAD_OPTIONS = ("core_allocation", "using_postamble", "device_config")
+
+class _Manifest(msgspec.Struct):
+    schema_version: str
+    steps: list[Table]
+    name: str = ""
+    description: str = ""
+    task: str = ""
+    created: Any = None
+    sha256: dict[str, str] = {}
+
+
+class _Step(msgspec.Struct):
+    """The keys that any step may have. The others are its operator's parameters."""
+
+    kind: str = msgspec.field(name=schema.KIND)
+    name: str = ""
+    module: str = msgspec.field(default="", name=schema.MODULE)
+
+
+class _Load(msgspec.Struct, tag_field=schema.KIND, tag=schema.LOAD):
+    file: str
+    name: str = ""
+    core_allocation: Any = None
+    using_postamble: Any = None
+    device_config: Any = None
 
 
 class Package(Seq):
-    """A pipeline that came from an .axe, and remembers what the file said of it."""
+    """A pipeline loaded from an .axe, with the file's name, description and task."""
 
     about: Mapping[str, str] = dataclasses.field(repr=False, kw_only=True)
 
@@ -42,90 +67,91 @@ class Package(Seq):
 
 
 def decode(members: archive.Members, file: str, *, trust: bool) -> Package:
-    manifest = parse(members, schema.MANIFEST)
-    lenient = check_version(manifest, schema.VERSION)
-    manifest.only(["schema_version", *_ABOUT, "created", "steps", "sha256"], lenient=lenient)
-    about = {x: manifest.get(x, str) for x in ("schema_version", *_ABOUT) if x in manifest.entries}
-    reader = _Reader(manifest, members, file, trust, lenient)
-    return Package(*map(reader.step, manifest.tables("steps")), about=about)
+    parsed = parse_toml(members[schema.MANIFEST], schema.MANIFEST)
+    lenient = check_version(parsed, schema.VERSION)
+    manifest = validate(parsed, _Manifest, schema.MANIFEST, lenient=lenient)
+    about = {x: getattr(manifest, x) for x in ("schema_version", "name", "description", "task")}
+    reader = StepReader(members, manifest.sha256, file, trust, lenient)
+    return Package(*reader.steps(manifest.steps, schema.MANIFEST), about=about)
 
 
-def read_steps(table: Table) -> list[Operator]:
-    """The `steps` of any other TOML file, which has no models to name."""
-    reader = _Reader(table, {}, table.place, trust=False, lenient=False)
-    return list(map(reader.step, table.tables("steps")))
-
-
-def is_plainly_a_kernel(cls: type) -> bool:
-    """A file could name any imported class, with arguments that make it do harm."""
+def looks_like_a_kernel(cls: type) -> bool:
+    """Other classes need `trust`: a file could name any imported class, with harmful arguments."""
     first = list(inspect.signature(cls.__init__).parameters)[1:2]  # type: ignore[misc]
     return hasattr(cls, "postamble_slot") or first in (["output_infos"], ["infos"])
 
 
 @dataclasses.dataclass
-class _Reader:
-    manifest: Table
-    members: archive.Members
-    file: str
-    trust: bool
-    lenient: bool
+class StepReader:
+    """Builds operators from tables. Without `members`, no step can name a model."""
+
+    members: archive.Members = dataclasses.field(default_factory=dict)
+    sha256: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    file: str = ""
+    trust: bool = False
+    lenient: bool = False
     models: int = 0
 
-    def step(self, entry: Table) -> Operator:
-        if schema.KIND not in entry.entries:
-            entry.only([schema.KIND])
-        kind = entry.get(schema.KIND, str)
-        name = entry.get("name", str) if "name" in entry.entries else ""
+    def steps(self, entries: Any, place: str) -> tuple[Operator, ...]:
+        tables = enumerate(convert(entries, list[Table], f"{place}: steps"))
+        return tuple(self._step(entry, f"{place}: steps[{index}]") for index, entry in tables)
+
+    def _step(self, entry: Table, place: str) -> Operator:
+        if schema.KIND not in entry:
+            check_keys(entry, [schema.KIND], place)
+        step = convert(entry, _Step, place)
         try:
-            operator = self._compiled(entry) if kind == schema.LOAD else self._operator(entry, name)
-            vars(operator)["name"] = name
+            if step.kind == schema.LOAD:
+                operator: Operator = self._compiled(entry, place)
+            else:
+                operator = self._operator(_find_class(step, place), entry, place)
+            vars(operator)["name"] = step.name
         except (FormatError, ImportError):
             raise
         except Exception as error:  # A user's operator may refuse its parameters in any way.
-            raise FormatError(f"{entry.place} ({kind}): {error}") from error
+            raise FormatError(f"{place} ({step.kind}): {error}") from error
         return operator
 
-    def _operator(self, entry: Table, name: str) -> Operator:
-        cls = _find_class(entry)
+    def _operator(self, cls: type[Operator], entry: Table, place: str) -> Operator:
         fields = dict(schema.parameters(cls))
         if issubclass(cls, ForeignModel):
             del fields["content"]
-        entry.only([schema.KIND, schema.MODULE, "name", *fields], lenient=self.lenient)
-        given = {
-            field.name: self._parameter(entry, key, field)
-            for key, field in fields.items()
-            if key in entry.entries or _is_required(field)
-        }
+        known = [schema.KIND, schema.MODULE, "name", *fields]
+        check_keys(entry, known, place, lenient=self.lenient)
+        given: dict[str, Any] = {}
+        for key, field in fields.items():
+            if key not in entry:
+                if _is_required(field):
+                    raise FormatError(f"{place} lacks the key {key!r}")
+            elif field is STEPS:
+                given[field.name] = self.steps(entry[key], place)
+            else:
+                given[field.name] = values.decode(entry[key], schema.sequence_type(field), place)
         if issubclass(cls, ForeignModel):
-            given |= self._foreign(entry, cls)
-        return _build(cls, name, given)
+            given |= self._foreign(cls, convert(entry.get("file"), str, f"{place}: file"))
+        return _build(cls, entry.get("name", ""), given)
 
-    def _parameter(self, entry: Table, key: str, field: dataclasses.Field[object]) -> Any:
-        if field is STEPS:
-            return tuple(map(self.step, entry.tables(key)))
-        return values.decode(entry.raw(key), schema.sequence_type(field), entry.place)
-
-    def _foreign(self, entry: Table, cls: type[ForeignModel]) -> dict[str, Any]:
-        member, content = self._member(entry)
+    def _foreign(self, cls: type[ForeignModel], member: str) -> dict[str, Any]:
+        content = self._member(member)
         if issubclass(cls, Pt2Model):
             self._require_trust(f"{member} is a PyTorch program, and opening one can run code")
         else:
             parse_onnx(content, member)
-        return {"content": content, "file": self._path(member)}
+        return {"content": content, "file": str(Path(self.file, member))}
 
-    def _compiled(self, entry: Table) -> CompiledModel:
-        entry.only([schema.KIND, "name", "file", *_LOAD_OPTIONS], lenient=self.lenient)
-        member, content = self._member(entry)
+    def _compiled(self, entry: Table, place: str) -> CompiledModel:
+        load = validate(entry, _Load, place, lenient=self.lenient)
+        content = self._member(load.file)
         try:
             model = axm.decode(archive.unpack(io.BytesIO(content)), trust=self.trust)
         except FormatError as error:
-            error.add_note(f"in the member {member}")
+            error.add_note(f"in the member {load.file}")
             raise
-        cores, postamble, boards = map(entry.entries.get, _LOAD_OPTIONS)
+        postamble, boards = load.using_postamble, load.device_config
         return CompiledModel(
             model,
-            file=self._path(member),
-            core_allocation=cores,
+            file=str(Path(self.file, load.file)),
+            core_allocation=load.core_allocation,
             using_postamble=None if postamble is None else self._postamble(postamble),
             device_config=None if boards is None else DeviceConfig.from_spec(boards),
         )
@@ -133,34 +159,29 @@ class _Reader:
     def _postamble(self, spec: Any) -> Postamble:
         postamble = Postamble.from_spec(spec)
         kernel = postamble.kernel_class(importing=False)
-        if kernel and not is_built_in(kernel) and not is_plainly_a_kernel(kernel):
+        if kernel and not is_built_in(kernel) and not looks_like_a_kernel(kernel):
             self._require_trust(f"it would build {kernel!r}, which has no postamble_slot")
         return postamble
 
-    def _member(self, entry: Table) -> tuple[str, bytes]:
+    def _member(self, name: str) -> bytes:
         self.models += 1
         limits.MODELS.check(self.models, schema.MANIFEST)
-        name = entry.get("file", str)
-        return name, checked_member(self.manifest, self.members, name)
-
-    def _path(self, member: str) -> str:
-        return str(Path(self.file, member))
+        return checked_member(self.members, name, self.sha256)
 
     def _require_trust(self, reason: str) -> None:
         if not self.trust:
             raise axm.untrusted(reason)
 
 
-def _find_class(entry: Table) -> type[Operator]:
-    kind = entry.get(schema.KIND, str)
-    module = entry.get(schema.MODULE, str) if schema.MODULE in entry.entries else ""
+def _find_class(step: _Step, place: str) -> type[Operator]:
+    kind, module = step.kind, step.module
     cls = OPERATORS.get(kind)
     if module and (cls is None or is_built_in(cls)):
         raise FormatError(f"the operator {kind!r} is defined in {module!r}; import that first")
     if cls is None:
         close = difflib.get_close_matches(kind, [*OPERATORS, schema.LOAD], 1)
         hint = f"did you mean {close[0]!r}?" if close else "upgrade axfuse, or correct the name"
-        raise FormatError(f"{entry.place}: no operator is called {kind!r}; {hint}")
+        raise FormatError(f"{place}: no operator is called {kind!r}; {hint}")
     if module and module != cls.__module__ and "__main__" not in (module, cls.__module__):
         message = (
             f"the operator {kind!r} was saved from {module}, but here it is {cls.__module__}'s"

@@ -5,17 +5,25 @@ key says what it is.
 """
 
 import base64
-from collections.abc import Callable, Mapping
+import reprlib
 from enum import Enum
 from pathlib import Path, PurePath
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from axfuse.runtime.formats.axe import enums
-from axfuse.runtime.formats.table import Table
+from axfuse.runtime.formats.validation import check_keys
 
 _TYPES = {cls.__name__: cls for cls in (bool, int, float, str)}
+_CONTAINERS = {cls.__name__: cls for cls in (list, tuple, set, frozenset)} | {"pairs": dict}
+_TAGS = (
+    *_CONTAINERS,
+    *("dict", "none", "range", "bytes", "path", "type"),
+    *("member", "array", "scalar", "dtype", "enum"),
+)
+_FURTHER_KEYS = {"member": ["of"], "array": ["dtype", "shape"], "scalar": ["dtype"]}
 _READABLE_SIZE = 256
 """Larger arrays are stored as their bytes."""
 
@@ -36,7 +44,7 @@ def encode(value: Any, sequence: type) -> Any:
         return {kind.__name__: sorted((encode(entry, sequence) for entry in value), key=repr)}
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return _encode_numbers(value)
-    return _encode_name(value)
+    return _encode_other(value)
 
 
 def _encode_numbers(value: np.ndarray[Any, Any] | np.generic) -> dict[str, Any]:
@@ -48,7 +56,7 @@ def _encode_numbers(value: np.ndarray[Any, Any] | np.generic) -> dict[str, Any]:
     return {"array": data, "dtype": value.dtype.name, "shape": list(value.shape)}
 
 
-def _encode_name(value: Any) -> dict[str, Any]:
+def _encode_other(value: Any) -> dict[str, Any]:
     match value:
         case None:
             return {"none": True}
@@ -73,69 +81,53 @@ def _encode_name(value: Any) -> dict[str, Any]:
 
 
 def decode(value: Any, sequence: type, place: str) -> Any:
-    if isinstance(value, list):
-        return sequence(decode(entry, sequence, place) for entry in value)
-    if isinstance(value, bool | int | float | str):
-        return value
-    table = Table(value, place)
-
-    def entries(key: str) -> list[Any]:
-        return [decode(entry, sequence, place) for entry in table.get(key, list)]
-
-    readers: Mapping[tuple[str, ...], Callable[[], Any]] = {
-        ("list",): lambda: entries("list"),
-        ("tuple",): lambda: tuple(entries("tuple")),
-        ("set",): lambda: set(entries("set")),
-        ("frozenset",): lambda: frozenset(entries("frozenset")),
-        ("pairs",): lambda: dict(entries("pairs")),
-        ("dict",): lambda: {
-            key: decode(entry, sequence, place) for key, entry in table.get("dict", dict).items()
-        },
-        ("none",): lambda: None,
-        ("range",): lambda: range(*table.many("range", int)),
-        ("bytes",): lambda: base64.b64decode(table.get("bytes", str), validate=True),
-        ("path",): lambda: Path(table.get("path", str)),
-        ("type",): lambda: _TYPES.get(table.get("type", str)) or _dtype(table, "type").type,
-        ("member", "of"): lambda: _member(table),
-        ("array", "dtype", "shape"): lambda: _array(table),
-        ("scalar", "dtype"): lambda: _dtype(table).type(_numbers(table, [table.raw("scalar")])[0]),
-        ("dtype",): lambda: _dtype(table),
-    }
-    if "enum" in value:
-        return enums.find(table)
-    for keys, read in readers.items():
-        if keys[0] in value:
-            table.only(keys)
-            return read()
-    table.only(["enum", *(keys[0] for keys in readers)])
-    raise ValueError("an empty table stands for no value")
-
-
-def _member(table: Table) -> Any:
-    members, name = enums.find(table.table("of")).__members__, table.get("member", str)
-    if name not in members:
-        raise ValueError(f"the enum has no member {name!r}")
-    return members[name]
+    match value:
+        case bool() | int() | float() | str():
+            return value
+        case list():
+            return sequence(decode(entry, sequence, place) for entry in value)
+        case {"enum": _}:
+            return enums.find(value, place)
+        case dict():
+            tag = next((tag for tag in _TAGS if tag in value), "")
+            check_keys(value, [tag, *_FURTHER_KEYS.get(tag, ())] if tag else _TAGS, place)
+            if tag in _CONTAINERS and isinstance(value[tag], list):
+                return _CONTAINERS[tag](decode(entry, sequence, place) for entry in value[tag])
+    match value:
+        case {"dict": dict(entries)}:
+            return {key: decode(entry, sequence, place) for key, entry in entries.items()}
+        case {"none": _}:
+            return None
+        case {"range": list(bounds)}:
+            return range(*bounds)
+        case {"bytes": str(text)}:
+            return base64.b64decode(text, validate=True)
+        case {"path": str(path)}:
+            return Path(path)
+        case {"type": str(name)}:
+            return _TYPES.get(name) or _dtype(name).type
+        case {"member": str(name), "of": dict(enum)}:
+            if name not in (members := enums.find(enum, place).__members__):
+                raise ValueError(f"the enum has no member {name!r}")
+            return members[name]
+        case {"array": data, "dtype": str(name), "shape": list(shape)}:
+            return _numbers(data, _dtype(name)).reshape(shape)
+        case {"scalar": number, "dtype": str(name)}:
+            return _numbers([number], _dtype(name))[0]
+        case {"dtype": str(name)} if len(value) == 1:
+            return _dtype(name)
+    raise ValueError(f"{reprlib.repr(value)} stands for no value")
 
 
-def _dtype(table: Table, key: str = "dtype") -> np.dtype[Any]:
-    name = table.get(key, str)
+def _dtype(name: str) -> np.dtype[Any]:
     if name not in np.sctypeDict or (dtype := np.dtype(name)).kind not in "biuf":
         raise ValueError(f"{name!r} is not a NumPy type of number")
     return dtype
 
 
-def _numbers(table: Table, data: list[Any]) -> np.ndarray[Any, Any]:
-    dtype = _dtype(table)
-    allowed = {"b": (bool,), "f": (int, float)}.get(dtype.kind, (int,))
-    if not all(type(number) in allowed for number in data):
-        raise ValueError(f"its entries are not all {dtype}")
-    return np.array(data, dtype)
-
-
-def _array(table: Table) -> np.ndarray[Any, Any]:
-    if isinstance(data := table.raw("array"), str):
-        dtype = _dtype(table)
-        stored = np.frombuffer(base64.b64decode(data, validate=True), dtype.newbyteorder("<"))
-        return stored.astype(dtype).reshape(table.many("shape", int))
-    return _numbers(table, table.get("array", list)).reshape(table.many("shape", int))
+def _numbers(data: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    if isinstance(data, str):
+        content = base64.b64decode(data, validate=True)
+        return np.frombuffer(content, dtype.newbyteorder("<")).astype(dtype)
+    schema = {"b": list[bool], "f": list[float]}.get(dtype.kind, list[int])
+    return np.array(msgspec.convert(data, schema), dtype)

@@ -53,7 +53,7 @@ def _leaves(pipeline: Pipeline) -> list[Operator]:
 
 
 def _reloaded(content: bytes) -> Pipeline:
-    """The sender can mend a package, and the receiver cannot."""
+    """Loads the package once, so that its author sees any error before a user does."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return reader.decode(archive.unpack(io.BytesIO(content)), "", trust=True)
@@ -80,7 +80,7 @@ class _Writer:
         return {schema.MANIFEST: to_toml(manifest).encode(), **self._models}
 
     def compare(self, saved: Operator, loaded: Operator) -> None:
-        """A user's class may make something else of the parameters that it is given back."""
+        """Refuses a user's operator whose parameters change on a save and load."""
         kind, before, after = kind_of(type(saved)), self._step(saved), self._step(loaded)
         for key in before | after:
             if repr(before.get(key)) != repr(after.get(key)):  # NaN equals NaN as text.
@@ -116,7 +116,7 @@ class _Writer:
         return step
 
     def _origin(self, cls: type[Operator]) -> dict[str, str]:
-        """Where the receiver finds a user's operator."""
+        """For a user's operator, the module that must be imported before loading."""
         if not cls.registered or kind_of(cls) not in OPERATORS:
             raise ValueError(
                 f"an anonymous operator ({kind_of(cls)}) cannot be saved; "
@@ -144,7 +144,7 @@ class _Writer:
             step["using_postamble"] = postamble.as_spec()
             if (kernel := postamble.kernel_class()) and not is_built_in(kernel):
                 self._needs(kernel.__module__, f"the postamble kernel {kernel.__name__}")
-                if not reader.is_plainly_a_kernel(kernel):
+                if not reader.looks_like_a_kernel(kernel):
                     self._needs_trust(f"{kernel.__name__}, which has no postamble_slot")
         if compiled.device_config is not None:
             step["device_config"] = compiled.device_config.as_spec()
@@ -177,7 +177,7 @@ class _Writer:
 
 
 def _creation_time() -> dict[str, datetime]:
-    """Any other time would make equal pipelines give different bytes."""
+    """The clock is never read, so that builds are reproducible."""
     if not (seconds := os.environ.get("SOURCE_DATE_EPOCH", "").strip()):
         return {}
     try:

@@ -126,7 +126,7 @@ def test_a_folder_holds_only_plain_files(tmp_path, make):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_manifest_may_come_from_any_editor(encoding):
     text = f'name = "\u6a21{".a" * 200}"\r\n# {"." * 200}\r\nsizes = [{"0.5, " * 200}]\r\n'
-    entries = manifest.parse({"m": text.encode(encoding)}, "m").entries
+    entries = manifest.parse_toml(text.encode(encoding), "m")
     assert entries == {"name": "\u6a21" + ".a" * 200, "sizes": [0.5] * 200}
 
 
@@ -145,7 +145,7 @@ def test_a_manifest_may_come_from_any_editor(encoding):
 )
 def test_a_manifest_cannot_exhaust_the_parser(text, message):
     with pytest.raises(FormatError, match=message):
-        manifest.parse({"m": text}, "m")
+        manifest.parse_toml(text, "m")
 
 
 @posix

@@ -22,6 +22,11 @@ def test_a_released_file_gives_its_recorded_results(path):
             np.testing.assert_allclose(result, recorded, rtol=1e-5, strict=True)
 
 
+def test_a_released_model_is_written_again_byte_for_byte(tmp_path):
+    axm.write(op.load(AXM).model, tmp_path / "again.axm")
+    assert (tmp_path / "again.axm").read_bytes() == AXM.read_bytes()
+
+
 def test_the_current_versions_have_a_file():
     assert (DATA / f"model-{axm.VERSION}.axm").is_file()
     assert (DATA / f"pipeline-{schema.VERSION}.axe").is_file()
