@@ -6,7 +6,6 @@ import warnings
 from collections import UserDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, Self, TypeAlias
 
 from axfuse.ir.parameters import whole
@@ -131,12 +130,7 @@ def board_model(device: Device) -> str:
 
 def env_override() -> Override:
     """`AXELERA_CONFIGURE_BOARD`, as whether to write settings, the clock, and the MVM limit."""
-    return _parse_override(os.environ.get("AXELERA_CONFIGURE_BOARD", ""))
-
-
-@lru_cache(maxsize=1)  # Every run asks.
-def _parse_override(text: str) -> Override:
-    if (text := text.strip()) in ("0", "1"):
+    if (text := os.environ.get("AXELERA_CONFIGURE_BOARD", "").strip()) in ("0", "1"):
         return text == "1", None, None
     if match := re.fullmatch(r"([0-9]*) *(?:, *([0-9]*))?", text):
         clock, mvm = (int(x) if x else None for x in match.groups())

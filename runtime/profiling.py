@@ -48,50 +48,56 @@ class Profile:
         return "\n".join([*lines, f"in all: host {host:.2f} ms, device {device:.2f} ms"])
 
 
-class _Clock(threading.local):
+class _ThreadClock(threading.local):
     accounted = 0.0
-    """This thread's recorded time, by which a step leaves out the steps that it contains."""
+    """The time already recorded on this thread, so that a step can leave out its nested steps."""
 
 
-open_profiles: list[Profile] = []
-_lock = process_lock()
-_clock = _Clock()
+class Profiler:
+    """A profile sees every thread's calls, so this belongs to the process, not to a run context."""
+
+    def __init__(self) -> None:
+        self.profiles: list[Profile] = []
+        self._lock = process_lock()
+        self._clock = _ThreadClock()
+
+    def timed(self, node: Node, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        clock = self._clock
+
+        def run(*arguments: Any) -> Any:
+            accounted, start = clock.accounted, time.perf_counter()
+            result = kernel(*arguments)
+            seconds = time.perf_counter() - start - (clock.accounted - accounted)
+            clock.accounted += seconds
+            with self._lock():
+                for opened in self.profiles:
+                    opened._seconds[node] = opened._seconds.get(node, 0) + seconds
+                    opened._calls[node] += 1
+            return result
+
+        return run
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave a block, such as a wait for a core, out of the time of the step around it."""
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._clock.accounted += time.perf_counter() - start
+
+
+profiler = Profiler()
 
 
 @contextmanager
 def profile() -> Iterator[Profile]:
     """Time every pipeline that runs inside the block."""
-    opened = Profile()
-    open_profiles.append(opened)
+    profiler.profiles.append(opened := Profile())
     try:
         yield opened
     finally:
-        open_profiles.remove(opened)
-
-
-def timed(node: Node, step: Callable[..., Any]) -> Callable[..., Any]:
-    def run(*arguments: Any) -> Any:
-        accounted, start = _clock.accounted, time.perf_counter()
-        result = step(*arguments)
-        seconds = time.perf_counter() - start - (_clock.accounted - accounted)
-        _clock.accounted += seconds
-        with _lock():
-            for opened in open_profiles:
-                opened._seconds[node] = opened._seconds.get(node, 0) + seconds
-                opened._calls[node] += 1
-        return result
-
-    return run
-
-
-@contextmanager
-def untimed() -> Iterator[None]:
-    """Leave the block, such as a wait for a core, out of the step that it is in."""
-    start = time.perf_counter()
-    try:
-        yield
-    finally:
-        _clock.accounted += time.perf_counter() - start
+        profiler.profiles.remove(opened)
 
 
 def _on_device(node: Node) -> bool:

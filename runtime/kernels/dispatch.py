@@ -1,10 +1,9 @@
 """Chooses what runs for each operator."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, TypeAlias
 
-from axfuse.ir.dialects.device.boundary import DeviceSegment
+from axfuse.ir.dialects.device.boundary import DeviceSegment, Segment
 from axfuse.ir.dialects.fused.decode import DecodeSurvivors, RankCodes
 from axfuse.ir.dialects.fused.preprocess import ImageChain, ImageToDevice
 from axfuse.ir.dialects.fused.transfers import DepadDequantize, QuantizePad
@@ -18,8 +17,7 @@ from axfuse.runtime.kernels.opencl.devices import select_program
 from axfuse.runtime.kernels.opencl.preprocess import opencl_head_kernel
 from axfuse.runtime.kernels.preprocess import chain_kernel, head_kernel
 from axfuse.runtime.kernels.transfers import depad_dequantize_kernel, quantize_pad_kernel
-from axfuse.runtime.scheduler.claims import claim_of
-from axfuse.runtime.scheduler.scheduler import run_claimed
+from axfuse.runtime.scheduler.scheduler import ScheduledSegment
 
 Step: TypeAlias = Callable[..., Any]
 
@@ -38,8 +36,8 @@ _KERNELS: Mapping[type[Operator], Callable[[Any, Isa], Step]] = {
 
 def select_kernel(operator: Operator) -> Step:
     """A run on a board, an OpenCL or native kernel, or else the operator itself."""
-    if claim := claim_of(operator):
-        return partial(run_claimed, claim, (id(claim.segment), select_isa()))
+    if isinstance(operator, Segment) and (binding := operator.binding):
+        return ScheduledSegment(binding, (id(binding.segment), select_isa()))
     if type(operator) is ImageToDevice and (program := select_program(operator.policy)):
         return opencl_head_kernel(operator, program)
     make = _KERNELS.get(type(operator))

@@ -17,7 +17,7 @@ from axfuse.runtime.pipeline.lowering import Lowering, Values
 from axfuse.runtime.postamble.declaration import Postamble
 from axfuse.runtime.postamble.install import install
 from axfuse.runtime.postamble.steps import KernelTail
-from axfuse.runtime.scheduler.claims import Owner, with_claims
+from axfuse.runtime.scheduler.leases import Lease, bind_segments
 
 
 def _cores(value: Any) -> int | str:
@@ -38,12 +38,13 @@ class CompiledModel(ModelOperator):
     device_config: Annotated[DeviceConfig | None, optional(instance_of(DeviceConfig))] = None
 
     _installed = None
+    _lease = None
     _watch = None
 
     def __post_init__(self) -> None:
-        if "_owner" not in vars(self) or vars(self)["_owner"].model is not self.model:
-            vars(self)["_owner"] = Owner(self.model)
-        vars(self)["_watch"] = RangeWatch(self.model.compilation.get("input_ranges", {}))
+        if self._lease is None or self._lease.model is not self.model:
+            self._lease = Lease(self.model)
+        self._watch = RangeWatch(self.model.compilation.get("input_ranges", {}))
         self._graph_with_tail()  # Parameters that contradict the tensors raise now.
 
     @property
@@ -59,14 +60,15 @@ class CompiledModel(ModelOperator):
         if self.using_postamble and (lowering.fusing or self._optimization.policy != "none"):
             place = f"the postamble of {self.name or self.model.name or 'the model'}"
             lowering.log.append(Event("fuse_tail", place, f"{self.using_postamble} pins it"))
-        graph = with_claims(graph, vars(self)["_owner"], self.core_allocation, self.device_config)
+        assert self._lease
+        graph = bind_segments(graph, self._lease, self.core_allocation, self.device_config)
         return lowering.inline(graph, lowering.add(Bind(self.signature, self._watch), inputs))
 
     def _graph_with_tail(self) -> Graph:
         if self.using_postamble is None:
             return self.model.graph
         graph: Graph = self._installed or install(self.model.graph, self.using_postamble)
-        vars(self)["_installed"] = graph
+        self._installed = graph
         return graph
 
     def __getstate__(self) -> dict[str, Any]:

@@ -22,10 +22,10 @@ from axfuse.passes.manager import Pass
 from axfuse.runtime.kernels.opencl.devices import warn_if_unavailable
 from axfuse.runtime.pipeline.describing import describe
 from axfuse.runtime.pipeline.executor import Executor
-from axfuse.runtime.pipeline.frames import default_workers, run_batch
 from axfuse.runtime.pipeline.lowering import Composite, Lowering, Values
 from axfuse.runtime.pipeline.sources import as_source
 from axfuse.runtime.pipeline.streams import Stream
+from axfuse.runtime.pipeline.workers import default_workers, run_batch
 
 POLICIES = ("auto", "none", "cpu", "opencl")
 
@@ -164,7 +164,7 @@ class Pipeline(Composite):
             with _planning:
                 plan = self._plan
                 if plan is None or plan.is_stale:
-                    plan = vars(self)["_plan"] = _Plan(self)
+                    plan = self._plan = _Plan(self)
         return plan
 
     def __getstate__(self) -> dict[str, Any]:

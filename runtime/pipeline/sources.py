@@ -4,7 +4,7 @@ import os
 import re
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -33,6 +33,8 @@ class Source:
     """Whether the frames are paths, which the workers decode."""
     may_block: bool = False
     """Whether a read may never return, so that closing must not insist on waiting for it."""
+    may_reuse: bool = False
+    """Whether it may write a frame into an earlier one's buffer."""
 
 
 def live(frames: Iterable[Any]) -> Source:
@@ -42,7 +44,7 @@ def live(frames: Iterable[Any]) -> Source:
             f"live takes an iterable of frames, not {frames!r}; "
             "give a camera or an address to stream itself"
         )
-    return Source(partial(iter, frames), is_live=True, may_block=True)
+    return Source(partial(iter, frames), is_live=True, may_block=True, may_reuse=True)
 
 
 def as_source(source: Any) -> Source:
@@ -59,7 +61,7 @@ def as_source(source: Any) -> Source:
             "stream takes a video, a folder, an image, a camera's number, an address or an "
             f"iterable of frames, not {type(source).__name__}"
         )
-    return Source(partial(iter, source), may_block=True)
+    return Source(partial(iter, source), may_block=True, may_reuse=not isinstance(source, Sequence))
 
 
 def _named(name: str) -> Source:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Self
 
 from axfuse.ir.parameters import whole
 from axfuse.runtime.image_files import read_image
-from axfuse.runtime.pipeline.frames import FRAMES_PER_WORKER, Workers, naming, refusing_reuse
 from axfuse.runtime.pipeline.sources import Source
+from axfuse.runtime.pipeline.workers import FRAMES_PER_WORKER, Workers, check_reuse, frame_result
 
 _PATIENCE_SECONDS = 2
 """How long closing waits for a user's iterator, which nothing can interrupt."""
@@ -76,7 +76,8 @@ class Stream:
         try:
             pair = self._flow.take()
         except StopIteration as error:  # It would pass for the end of the stream.
-            raise RuntimeError(f"a step raised StopIteration: {error}") from error
+            places = "; ".join(error.__notes__)
+            raise RuntimeError(f"a step raised StopIteration: {error} ({places})") from error
         finally:
             if pair is None:
                 self.close()
@@ -115,7 +116,7 @@ class _Flow:
             if self.closed or job is None:
                 return None
         try:
-            pair: tuple[Any, Any] | None = naming(job.future.result, job.number, job.origin)
+            pair: tuple[Any, Any] | None = frame_result(job.future.result, job.number, job.origin)
         except CancelledError:
             if self.closed:
                 return None
@@ -147,7 +148,7 @@ class _Flow:
                     stack.callback(close)
                 # Only a live source is read while the most frames are in flight.
                 in_use = self._limit if self._source.is_live else self._limit - 1
-                for frame in refusing_reuse(frames, in_use):
+                for frame in check_reuse(frames, in_use if self._source.may_reuse else 0):
                     if not self._offer(count, frame):
                         break
                     count += 1

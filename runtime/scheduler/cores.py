@@ -1,4 +1,4 @@
-"""A core that a scheduler holds, and the settings that it has been given."""
+"""A board's core, and the settings that were written to it."""
 
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -11,12 +11,12 @@ class Core:
     def __init__(self, backend: Backend, device: Device, index: int) -> None:
         self.backend, self.device, self.index = backend, device, index
         self._originals: dict[str, int] = {}
-        self._held: dict[str, int] = {}
+        self._written: dict[str, int] = {}
 
     def configure(
         self, override: Override, scheduler: DeviceConfig | None, model: DeviceConfig | None
     ) -> None:
-        """Hold the first answer that the arguments give for each setting, or else the original."""
+        """For each setting, the first argument that has it wins. The others are restored."""
         allowed, clock, mvm = override
         if not allowed:
             return
@@ -25,21 +25,21 @@ class Core:
             if config and (board := config.for_model(board_model(self.device))):
                 wanted |= board.as_spec()
         wanted |= {key: x for key, x in (("clock", clock), ("mvm_limitation", mvm)) if x}
-        self._hold(wanted)
+        self._write(wanted)
 
     def restore(self) -> None:
-        self._hold({})
+        self._write({})
 
-    def _hold(self, wanted: Mapping[str, int]) -> None:
+    def _write(self, wanted: Mapping[str, int]) -> None:
         for key in wanted.keys() - self._originals.keys():
             value = self.backend.read_setting(self.device, self.index, key)
-            self._originals[key] = self._held[key] = value
+            self._originals[key] = self._written[key] = value
         for key, value in {**self._originals, **wanted}.items():
-            if self._held.get(key) != value:
-                self._held.pop(key, None)  # Unknown, should the write fail.
+            if self._written.get(key) != value:
+                self._written.pop(key, None)  # Unknown, should the write fail.
                 self.backend.write_setting(self.device, self.index, key, value)
-                self._held[key] = value
+                self._written[key] = value
 
 
-Seat: TypeAlias = tuple[Core, ...]
+CoreGroup: TypeAlias = tuple[Core, ...]
 """The cores, all on one board, that one run occupies."""

@@ -1,4 +1,4 @@
-"""One back end's cores, the models that have run on them, and what those have loaded."""
+"""One back end's cores, and each model's allocation of them."""
 
 import gc
 import weakref
@@ -7,94 +7,104 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from axfuse.runtime.backends.base import Backend, Device, Instance
-from axfuse.runtime.scheduler.allocation import Request, allocate
-from axfuse.runtime.scheduler.claims import Claim, Owner
-from axfuse.runtime.scheduler.cores import Core, Seat
+from axfuse.runtime.scheduler.allocation import Assignment, Request, allocate
+from axfuse.runtime.scheduler.cores import Core, CoreGroup
+from axfuse.runtime.scheduler.leases import Binding, Lease
 
 
 @dataclass(eq=False)
-class Tenant:
-    owner: weakref.ref[Owner]
+class Allocation:
+    """The cores that a lease may run on, and the segments that it has loaded there."""
+
+    lease: weakref.ref[Lease]
     request: Request
-    seats: Sequence[Seat] = ()
-    instances: dict[tuple[Hashable, Seat], Instance] = field(default_factory=dict)
+    groups: Sequence[CoreGroup] = ()
+    instances: dict[tuple[Hashable, CoreGroup], Instance] = field(default_factory=dict)
 
 
 class Pool:
-    """Its owner holds a lock around every use. `on_loss` is called when a model is collected."""
+    """The scheduler's lock guards it. `on_expiry` is called when a lease is garbage collected."""
 
     def __init__(
-        self, backend: Backend, devices: Sequence[Device], on_loss: Callable[[object], None]
+        self, backend: Backend, devices: Sequence[Device], on_expiry: Callable[[object], None]
     ) -> None:
         self._cores = [Core(backend, x, index) for x in devices for index in range(x.cores)]
-        self._on_loss = on_loss
-        self._tenants: dict[int, Tenant] = {}
-        self._departed: list[tuple[Seat, Instance]] = []
+        self._on_expiry = on_expiry
+        self._allocations: dict[int, Allocation] = {}
+        self._retired: list[tuple[CoreGroup, Instance]] = []
         self._inherited: list[Instance] = []
 
-    def tenant(self, claim: Claim) -> Tenant:
+    def allocation(self, binding: Binding) -> Allocation:
         """Where copies of a model differ in their allocation, that of the latest call holds."""
-        tenant = self._tenants.get(id(claim.owner))
-        if tenant and tenant.owner() and tenant.request.allocation == claim.allocation:
-            return tenant
+        allocation = self._allocations.get(id(binding.lease))
+        if (
+            allocation
+            and allocation.lease()
+            and allocation.request.core_allocation == binding.core_allocation
+        ):
+            return allocation
         try:
-            return self._admit(claim)
+            return self._admit(binding)
         except ValueError:
-            gc.collect()  # Models that only a cycle keeps alive must not be in the way.
-        return self._admit(claim)
+            gc.collect()  # A deleted model in a reference cycle may still hold cores.
+        return self._admit(binding)
 
-    def _admit(self, claim: Claim) -> Tenant:
-        self.forget_collected()
-        key, request = id(claim.owner), _request(claim)
-        requests = {other: x.request for other, x in self._tenants.items()} | {key: request}
-        seats = allocate(list(requests.values()), self._cores)
-        newcomer = Tenant(weakref.ref(claim.owner, self._on_loss), request)
-        self._tenants.setdefault(key, newcomer).request = request
-        self._assign(seats)
-        return self._tenants[key]
+    def _admit(self, binding: Binding) -> Allocation:
+        self.drop_expired()
+        key, request = id(binding.lease), _request(binding)
+        requests = {other: x.request for other, x in self._allocations.items()} | {key: request}
+        assignment = allocate(list(requests.values()), self._cores)
+        new = Allocation(weakref.ref(binding.lease, self._on_expiry), request)
+        self._allocations.setdefault(key, new).request = request
+        self._assign(assignment)
+        return self._allocations[key]
 
-    def forget_collected(self) -> None:
-        """Give their cores to the others."""
-        if gone := [key for key, tenant in self._tenants.items() if tenant.owner() is None]:
-            for key in gone:
-                self._depart(self._tenants.pop(key))
-            self._assign(allocate([x.request for x in self._tenants.values()], self._cores))
+    def drop_expired(self) -> None:
+        """Give the cores of expired leases to the other models."""
+        if expired := [
+            key for key, allocation in self._allocations.items() if allocation.lease() is None
+        ]:
+            for key in expired:
+                self._retire(self._allocations.pop(key))
+            self._assign(allocate([x.request for x in self._allocations.values()], self._cores))
 
-    def _depart(self, tenant: Tenant) -> None:
-        self._departed += [(seat, instance) for (_, seat), instance in tenant.instances.items()]
-        tenant.instances = {}
+    def _retire(self, allocation: Allocation) -> None:
+        self._retired += [
+            (group, instance) for (_, group), instance in allocation.instances.items()
+        ]
+        allocation.instances = {}
 
-    def _assign(self, seats: dict[Request, list[Seat]]) -> None:
-        for tenant in self._tenants.values():
-            tenant.seats = seats[tenant.request]
+    def _assign(self, assignment: Assignment) -> None:
+        for allocation in self._allocations.values():
+            allocation.groups = assignment[allocation.request]
 
-    def unload_departed(self, busy: set[Core]) -> bool:
-        """Whether all are gone. A back end gets one call at a time about a core, so some wait."""
-        for seat, instance in list(self._departed):
-            if busy.isdisjoint(seat):
-                self._departed.remove((seat, instance))
+    def unload_retired(self, busy: set[Core]) -> bool:
+        """Close retired instances, except on busy cores. Says whether all are closed."""
+        for group, instance in list(self._retired):
+            if busy.isdisjoint(group):
+                self._retired.remove((group, instance))
                 instance.close()
-        return not self._departed
+        return not self._retired
 
     def disown_instances(self) -> None:
-        """A forked child must neither run nor close its parent's, but may share their weights."""
-        for tenant in self._tenants.values():
-            self._depart(tenant)
-        self._inherited += [instance for _, instance in self._departed]
-        self._departed = []
+        """After a fork: keep the parent's instances alive for their weights, but never use them."""
+        for allocation in self._allocations.values():
+            self._retire(allocation)
+        self._inherited += [instance for _, instance in self._retired]
+        self._retired = []
 
     def close(self) -> None:
         """One failure does not keep the rest from being restored and unloaded."""
-        for tenant in self._tenants.values():
-            self._depart(tenant)
+        for allocation in self._allocations.values():
+            self._retire(allocation)
         with ExitStack() as steps:
-            for _, instance in self._departed:
+            for _, instance in self._retired:
                 steps.callback(instance.close)
             for core in self._cores:
                 steps.callback(core.restore)
 
 
-def _request(claim: Claim) -> Request:
-    model = claim.owner.model
+def _request(binding: Binding) -> Request:
+    model = binding.lease.model
     name = repr(model.name) if model.name else "a model"
-    return Request(name, claim.allocation, model.compilation.get("aipu_cores_used", 1))
+    return Request(name, binding.core_allocation, model.compilation.get("aipu_cores_used", 1))

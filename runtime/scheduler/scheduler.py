@@ -4,7 +4,6 @@ import atexit
 import threading
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 from axfuse.ir.interpreter import as_result
@@ -13,19 +12,19 @@ from axfuse.ir.support.threads import after_fork
 from axfuse.ir.types import Array
 from axfuse.runtime.backends.base import Backend, Device
 from axfuse.runtime.backends.registry import get_backend, present_devices
-from axfuse.runtime.device_config import DeviceConfig, env_override
-from axfuse.runtime.emulator.run.thread_pool import frames_at_once, side_by_side
+from axfuse.runtime.context import run_context, run_with
+from axfuse.runtime.device_config import DeviceConfig, Override, env_override
 from axfuse.runtime.environment import emulated_boards
-from axfuse.runtime.profiling import untimed
-from axfuse.runtime.scheduler.claims import Claim
-from axfuse.runtime.scheduler.pool import Pool, Tenant
-from axfuse.runtime.scheduler.turns import Turn, Turns
+from axfuse.runtime.profiling import profiler
+from axfuse.runtime.scheduler.core_queue import Call, CoreQueue
+from axfuse.runtime.scheduler.leases import Binding
+from axfuse.runtime.scheduler.pool import Allocation, Pool
 
 Boards = Sequence[tuple[Backend, Device]]
 
 
 class Scheduler:
-    """`create` makes one. It has no threads: each run happens on its caller's, in its turn."""
+    """`create` makes one. It has no threads: each run waits for cores on its caller's."""
 
     def __init__(
         self, boards: Boards | None, num_workers: int | None, device_config: DeviceConfig | None
@@ -33,59 +32,62 @@ class Scheduler:
         self._boards, self.num_workers, self._config = boards, num_workers, device_config
         self._pools: dict[str, Pool] = {}
         self._is_open = True
-        self._has_losses = False
-        self._reset_turns()
+        self._has_expired = False
+        self._reset_queue()
 
     @property
     def devices(self) -> list[Device]:
         """The boards that it may use."""
         return [device for _, device in self._boards or present_devices()]
 
-    def _reset_turns(self) -> None:
+    def _reset_queue(self) -> None:
         self._lock = threading.Lock()
         self._drained = threading.Condition(self._lock)
-        self._turns = Turns(self.num_workers)
+        self._queue = CoreQueue(self.num_workers)
 
-    def _run(self, claim: Claim, key: Hashable, buffers: Sequence[Array]) -> Sequence[Array] | None:
+    def _run(
+        self, binding: Binding, key: Hashable, override: Override, buffers: Sequence[Array]
+    ) -> Sequence[Array] | None:
         """The segment's outputs, or `None` if this scheduler has stopped taking calls."""
-        override, turn = env_override(), Turn()
+        call = Call()
         try:
             with self._lock:
                 if not self._is_open:
                     return None
-                tenant = self._tenant(claim)
-                turn.tenant, turn.choices = id(tenant), tenant.seats
-                self._turns.join(turn)
-            if turn.granted:
-                with untimed():
-                    turn.granted.acquire()
-            seat = turn.seat
-            if (instance := tenant.instances.get((key, seat))) is None:
-                with untimed():
-                    cores = tuple(core.index for core in seat)
-                    instance = seat[0].backend.load(claim.segment, seat[0].device, cores)
-                tenant.instances[key, seat] = instance
-            for core in seat:
-                core.configure(override, self._config, claim.config)
-            # Frames that wait for a core need no threads, so those that have one get theirs.
-            with side_by_side(min(frames_at_once(), len(turn.choices))):
+                allocation = self._allocation(binding)
+                call.model_id, call.choices = id(allocation), allocation.groups
+                self._queue.join(call)
+            if call.granted:
+                with profiler.paused():
+                    call.granted.acquire()
+            group = call.cores
+            if (instance := allocation.instances.get((key, group))) is None:
+                with profiler.paused():
+                    indices = tuple(core.index for core in group)
+                    instance = group[0].backend.load(binding.segment, group[0].device, indices)
+                allocation.instances[key, group] = instance
+            for core in group:
+                core.configure(override, self._config, binding.config)
+            # Frames that wait for a core need no CPU threads, so the running ones divide them all.
+            frames = min(run_context().concurrent_frames, len(call.choices))
+            with run_with(concurrent_frames=frames):
                 return instance.run(*buffers)
         finally:
             with self._lock:
-                self._turns.leave(turn)
+                self._queue.leave(call)
                 if not self._is_open:
                     self._drained.notify_all()
-                elif self._has_losses:
-                    self._tidy()
+                elif self._has_expired:
+                    self._reclaim()
 
-    def _tenant(self, claim: Claim) -> Tenant:
-        if self._has_losses:
-            self._tidy()
-        name = claim.backend
+    def _allocation(self, binding: Binding) -> Allocation:
+        if self._has_expired:
+            self._reclaim()
+        name = binding.backend
         if name not in self._pools:
             backend = get_backend(name)
-            self._pools[name] = Pool(backend, self._devices_of(backend), self._note_loss)
-        return self._pools[name].tenant(claim)
+            self._pools[name] = Pool(backend, self._devices_of(backend), self._note_expiry)
+        return self._pools[name].allocation(binding)
 
     def _devices_of(self, backend: Backend) -> Sequence[Device]:
         present = backend.devices()
@@ -98,39 +100,40 @@ class Scheduler:
             f"add {present[0].name} to its devices"
         )
 
-    def _note_loss(self, _: object) -> None:
+    def _note_expiry(self, _: object) -> None:
         """The garbage collector calls this from anywhere, so it must never wait for the lock."""
-        self._has_losses = True
+        self._has_expired = True
         if self._lock.acquire(blocking=False):
             try:
-                if self._turns.is_idle():  # Or else this thread may be inside a back end.
-                    self._tidy()
+                if self._queue.is_idle():  # Otherwise this thread may be inside a back end.
+                    self._reclaim()
             finally:
                 self._lock.release()
 
-    def _tidy(self) -> None:
-        self._has_losses = False
+    def _reclaim(self) -> None:
+        self._has_expired = False
         for pool in self._pools.values():
-            pool.forget_collected()
-            if not pool.unload_departed(self._turns.busy):
-                self._has_losses = True
+            pool.drop_expired()
+            if not pool.unload_retired(self._queue.busy):
+                self._has_expired = True
 
     def _stop(self) -> None:
         """Finish the calls that have begun, restore the settings and unload everything."""
         with self._lock, ExitStack() as closing:
             self._is_open = False
-            self._drained.wait_for(self._turns.is_idle)
+            self._drained.wait_for(self._queue.is_idle)
             while self._pools:
                 closing.callback(self._pools.popitem()[1].close)
 
 
 class _Schedulers:
-    """This process's. The default is open exactly when none that `create` made is."""
+    """This process's schedulers. The default is open exactly when no other is."""
 
     def __init__(self) -> None:
         self.default = Scheduler(None, None, None)
         self.created: tuple[Scheduler, ...] = ()
         self.switching = threading.Lock()
+        self.override: Override = True, None, None
         self._emulated = emulated_boards()
 
     def add(self, new: Scheduler) -> None:
@@ -162,8 +165,9 @@ class _Schedulers:
         with self.switching:
             self._stop_default(self.created)
 
-    def follow_environment(self) -> None:
-        """The default starts afresh when `AXFUSE_EMULATOR` has changed."""
+    def read_environment(self) -> None:
+        """The default scheduler starts afresh if the emulated boards have changed."""
+        self.override = env_override()
         if (boards := emulated_boards()) != self._emulated:
             self.restore_boards()
             self._emulated = boards
@@ -173,21 +177,20 @@ class _Schedulers:
         self.created = tuple(x for x in self.created if x._is_open)
         self.default._is_open = not self.created
         for scheduler in (self.default, *self.created):
-            scheduler._reset_turns()
+            scheduler._reset_queue()
             for pool in scheduler._pools.values():
                 pool.disown_instances()
 
 
 _schedulers = _Schedulers()
-_innermost: ContextVar[Scheduler | None] = ContextVar("scheduler", default=None)
 after_fork(_schedulers.reset_after_fork)
 atexit.register(_schedulers.restore_boards)
 
 
 def current() -> Scheduler:
-    """That of the `create` block around this code; or else the newest one; or else the default."""
-    created, own = _schedulers.created, _innermost.get()
-    if own is not None and own in created:
+    """The enclosing `create` block's scheduler; or else the newest one; or else the default."""
+    created, own = _schedulers.created, run_context().scheduler
+    if isinstance(own, Scheduler) and own in created:
         return own
     return created[-1] if created else _schedulers.default
 
@@ -208,25 +211,32 @@ def create(
         workers = None if num_workers is None else int(whole(1)(num_workers))
     except ValueError as error:
         raise ValueError(f"num_workers {error}, not {num_workers!r}") from None
-    env_override()  # A bad value shows now, not at the first frame.
+    _schedulers.read_environment()
     scheduler = Scheduler(None if devices is None else _select(devices), workers, device_config)
     _schedulers.add(scheduler)
-    outer = _innermost.get()
     try:
-        _innermost.set(scheduler)
-        yield scheduler
+        with run_with(scheduler=scheduler):
+            yield scheduler
     finally:
-        _innermost.set(outer)
         _schedulers.remove(scheduler)
 
 
-def run_claimed(claim: Claim, key: Hashable, *buffers: Array) -> Any:
-    """Run a segment under the current scheduler. Calls with one `key` share what is loaded."""
-    _schedulers.follow_environment()
-    while (outputs := current()._run(claim, key, buffers)) is None:
-        with untimed(), _schedulers.switching:  # Once it is free, another scheduler is current.
-            pass
-    return as_result(outputs)
+class ScheduledSegment:
+    """Runs a segment under the current scheduler. Those with one `key` share what is loaded."""
+
+    def __init__(self, binding: Binding, key: Hashable) -> None:
+        self._binding, self._key, self._has_run = binding, key, False
+
+    def __call__(self, *buffers: Array) -> Any:
+        if not self._has_run:
+            _schedulers.read_environment()
+        override = _schedulers.override
+        while (outputs := current()._run(self._binding, self._key, override, buffers)) is None:
+            # That scheduler is closing. Another is current once the lock is free.
+            with profiler.paused(), _schedulers.switching:
+                pass
+        self._has_run = True
+        return as_result(outputs)
 
 
 def _select(devices: str) -> Boards:

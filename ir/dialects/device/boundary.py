@@ -134,6 +134,9 @@ class Dequantize(Transfer):
 class Segment(Primitive):
     """What a back end runs. Each kind has `inputs`, `outputs`, and the name of its `backend`."""
 
+    binding: Any = field(default=None, init=False, repr=False)
+    """Set by the runtime to schedule this segment. It is no parameter, so it is never stored."""
+
     if TYPE_CHECKING:  # Not fields, so that each kind declares its own, in its own order.
 
         @property

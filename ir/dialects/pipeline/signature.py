@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from axfuse.ir.dialects.pipeline.input_ranges import RangeWatch
-from axfuse.ir.dialects.vision.geometry import resume
+from axfuse.ir.dialects.vision.geometry import restore_geometry
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Primitive
 from axfuse.ir.types import Array, TensorType
@@ -62,7 +62,7 @@ class Bind(Primitive):
 
     def __call__(self, *inputs: Any) -> Any:
         arrays = self.signature.bind(*inputs)
-        resume(inputs)
+        restore_geometry(inputs)
         if self.watch and self.watch.frames_left:
             self.watch.look(dict(zip(self.signature.names, arrays, strict=True)))
         return as_result(arrays)

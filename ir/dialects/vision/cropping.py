@@ -25,8 +25,8 @@ class WholeFrame(Primitive):
         image, frame = self.steps[0].read(source), current_frame.get()
         if frame:  # These steps may follow others that ran earlier in a `frame_context`.
             moves = any(isinstance(step, Reframing) for step in self.steps)
-            place = frame.place_of(source) or (None if moves else frame.geometry)
-            if place and place.frame != image.extent:
+            known = frame.geometry_of(source) or (None if moves else frame.geometry)
+            if known and known.frame != image.extent:
                 return frame.whole()
         return recolored(image, self.steps)
 

@@ -1,6 +1,11 @@
-"""Where the pixels that a model sees lie in the frame that the user gave."""
+"""Maps a model's pixel coordinates back to the frame that the user gave.
+
+Image operators describe their effect with `reframe`. In a pipeline, a `Locate` node applies it and
+passes the geometry on as a value. For operators that are called one at a time, a `Frame` does.
+"""
 
 import warnings
+import weakref
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,10 +40,10 @@ class ImageOperator(Operator):
     """Takes one image, in any of the forms that users have."""
 
     def __call__(self, source: Any) -> Any:
-        return placed(self.apply(self.enter(source)))
+        return record_geometry(self.apply(self.enter(source)))
 
     def enter(self, source: Any) -> Image:
-        """Read the input, and tell any `frame_context` of this step."""
+        """Read the input, and update the geometry of any enclosing `frame_context`."""
         image = self.read(source)
         if frame := current_frame.get():
             frame.follow(self, source, image.extent)
@@ -78,10 +83,10 @@ class Locate(Primitive):
 
     steps: tuple[ImageOperator, ...] = field(repr=False)
     model_size: Extent | None = field(default=None, repr=False)
-    """That of the model which takes their result, if it is known."""
+    """The input size of the model that takes their result, if it is known."""
 
     def __post_init__(self) -> None:
-        # A video's frames all have one size.
+        # The last result is cached, since a video's frames all have one size.
         self._latest = (Geometry((0, 0), (0, 0)),) * 2
 
     def __call__(self, source: Any, earlier: Geometry | None = None) -> Geometry:
@@ -92,7 +97,7 @@ class Locate(Primitive):
                 "coordinates cannot be mapped back; use resize, letterbox or center_crop for that"
             )
         frame = None if earlier else current_frame.get()
-        start = earlier or (frame and frame.place_of(source)) or Geometry(extent, extent)
+        start = earlier or (frame and frame.geometry_of(source)) or Geometry(extent, extent)
         known, geometry = self._latest
         if known != start:
             geometry = reframed(start, self.steps)
@@ -119,25 +124,25 @@ class Frame:
         self.start = Geometry(self.image.extent, self.image.extent)
         self.geometry: Geometry | None = self.start
         self.keypoint_cols: tuple[int, ...] = ()
-        """Those of the latest decoder."""
+        """The keypoint columns of the decoder that ran last."""
         self._steps: list[ImageOperator] = []
         self._in_crop = False
         self._whole: Image | None = None
-        self._token = object()
+        self._images: dict[int, tuple[weakref.ref[Image], Geometry | None]] = {}
 
-    def mark(self, image: Image) -> None:
-        """Note where an operator's result lies, since others may be made before it is used."""
-        vars(image)["_place"] = self._token, self.geometry
+    def record(self, image: Image) -> None:
+        """Remember an image's geometry, since other images may be made before it is used."""
+        self._images[id(image)] = weakref.ref(image), self.geometry
 
-    def place_of(self, source: Any) -> Geometry | None:
-        token, geometry = getattr(source, "_place", (None, None))
-        return geometry if token is self._token else None
+    def geometry_of(self, source: Any) -> Geometry | None:
+        image, geometry = self._images.get(id(source), (None, None))
+        return geometry if image and image() is source else None  # An id may be used again.
 
     def follow(self, step: ImageOperator, source: Any, extent: Extent) -> None:
         if source is self.source:
             self.geometry, self._steps, self._in_crop = Geometry(extent, extent), [], False
-        elif place := self.place_of(source):
-            self.geometry = place
+        elif known := self.geometry_of(source):
+            self.geometry = known
         elif self.geometry is None or self.geometry.extent != extent:
             self.geometry = self.start if extent == self.start.extent else None
         self.geometry = self.geometry and step.reframe(self.geometry)
@@ -154,7 +159,7 @@ class Frame:
     def enter_crop(self, crop: Image) -> None:
         """The operators that follow work on this crop, and coordinates refer to it."""
         self.geometry, self._in_crop = Geometry(crop.extent, crop.extent), True
-        self.mark(crop)
+        self.record(crop)
 
 
 current_frame: ContextVar[Frame | None] = ContextVar("current_frame", default=None)
@@ -170,17 +175,17 @@ def frame_context(image: Any) -> Iterator[None]:
         current_frame.reset(token)
 
 
-def placed(result: Any) -> Any:
-    """An image operator's result, which remembers its geometry inside a `frame_context`."""
+def record_geometry(result: Any) -> Any:
+    """Inside a `frame_context`, remember the geometry of an image operator's result."""
     if (frame := current_frame.get()) and isinstance(result, Image):
-        frame.mark(result)
+        frame.record(result)
     return result
 
 
-def resume(inputs: Sequence[Any]) -> None:
-    """The coordinates that follow are those of the first of a model's images."""
+def restore_geometry(inputs: Sequence[Any]) -> None:
+    """Inside a `frame_context`, make the geometry of a model's first image the current one."""
     if frame := current_frame.get():
-        frame.geometry = next(filter(None, map(frame.place_of, inputs)), frame.geometry)
+        frame.geometry = next(filter(None, map(frame.geometry_of, inputs)), frame.geometry)
 
 
 def current_geometry() -> Geometry | None:
@@ -193,6 +198,6 @@ def split_geometry(arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], Geometr
     geometry = current_geometry()
     if arguments and isinstance(arguments[-1], Geometry):
         arguments, geometry = arguments[:-1], arguments[-1]
-    # Beside the geometry, several results of one operator arrive unspread.
+    # The interpreter spreads a tuple of results into arguments only when it is the sole input.
     is_unspread = len(arguments) == 1 and type(arguments[0]) is tuple
     return arguments[0] if is_unspread else arguments, geometry

@@ -2,40 +2,18 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, contextmanager, suppress
 from queue import SimpleQueue
 
 import numpy as np
 
 from axfuse.ir.support.threads import after_fork, thread_count
-
-_alone = ContextVar("alone", default=False)
-_frames_at_once = ContextVar("frames_at_once", default=1)
+from axfuse.runtime.context import run_context, run_with
 
 
-@contextmanager
-def single_threaded() -> Iterator[None]:
+def single_threaded() -> AbstractContextManager[None]:
     """Run this context's frames without helpers, because other threads have frames of their own."""
-    token = _alone.set(True)
-    try:
-        yield
-    finally:
-        _alone.reset(token)
-
-
-@contextmanager
-def side_by_side(frames: int) -> Iterator[None]:
-    """Leave threads for so many frames, even at moments when the others are busy on the host."""
-    token = _frames_at_once.set(frames)
-    try:
-        yield
-    finally:
-        _frames_at_once.reset(token)
-
-
-def frames_at_once() -> int:
-    return _frames_at_once.get()
+    return run_with(single_threaded=True)
 
 
 class ThreadPool:
@@ -59,7 +37,9 @@ class ThreadPool:
         try:
             self._callers.add(caller)
             self.share[0] = share = max(1, threads // len(self._callers))
-            yield 1 if _alone.get() else min(share, max(1, threads // frames_at_once()))
+            context = run_context()
+            share = min(share, max(1, threads // context.concurrent_frames))
+            yield 1 if context.single_threaded else share
         finally:
             self._callers.discard(caller)
             self.share[0] = max(1, threads // max(1, len(self._callers)))

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
 from axfuse.cli.demo.command import MODEL
@@ -27,7 +28,7 @@ def start(target):
 
 
 def test_a_child_can_run_and_drop_a_session_that_has_threads():
-    held = [session.open_session(MODEL, optimize=False, threads=2)]
+    held = [session.open_session(onnx.load(MODEL), optimize=False, threads=2)]
     child = start(lambda: held.pop().run(None, {"images": X}))
     child.join(60)
     assert child.exitcode == 0
@@ -45,7 +46,7 @@ def test_a_child_finds_no_lock_held(monkeypatch, work):
 
     readable = session._readable
     monkeypatch.setattr(session, "_readable", lambda model: readable(pause(model)))
-    tail, kernel = session.LazySession(lambda: session.load_onnx(MODEL)), KernelTail(pause, None)
+    tail, kernel = session.LazySession(lambda: onnx.load(MODEL)), KernelTail(pause, None)
     target = {
         "opening a model": lambda: op.onnx_model(MODEL, provider="CPU"),
         "opening a tail": lambda: tail.run([X]),

@@ -138,7 +138,7 @@ def test_the_default_follows_a_change_of_emulated_boards(load, monkeypatch):
     model = load(device_config=limited(40, "113m"))
     model(X)
     monkeypatch.setenv("AXFUSE_EMULATOR", "113m")
-    model(X)
+    model.copy()(X)
     assert [core.settings["mvm_limitation"] for core in cores() if core.runs] == [40]
 
 
@@ -182,7 +182,7 @@ def test_waiting_for_a_core_is_not_timed(load, gate, monkeypatch):
         assert entered.acquire(timeout=10)
         with profile() as times:
             waiter = pool.submit(model, X)
-            while not (scheduler.current()._turns._waiting or waiter.done()):
+            while not (scheduler.current()._queue._waiting or waiter.done()):
                 time.sleep(0.01)
             time.sleep(0.05)
             now[0] = 60
