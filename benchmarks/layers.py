@@ -17,11 +17,11 @@ from axfuse.ir.dialects.device.boundary import DeviceSegment
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.runtime import op
 from axfuse.runtime.emulator.buffers import Constant, aligned
-from axfuse.runtime.emulator.kernel import Step, layer
+from axfuse.runtime.emulator.kernel import Launch, generate
 from axfuse.runtime.emulator.microkernels.dot import dot_of
-from axfuse.runtime.emulator.plan.placement import share_memory
+from axfuse.runtime.emulator.plan.allocation import share_memory
 from axfuse.runtime.emulator.plan.schedule import lower
-from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit import Function
 from axfuse.runtime.jit.isa import Isa, select_isa
 from axfuse.runtime.jit.native import address_of, native
 
@@ -30,13 +30,13 @@ PEAK_SUMS = 12
 
 
 def report(segment: DeviceSegment, rounds: int = 20) -> None:
-    """Print each step's best time for one image. Steps run in order, so caches are as in use."""
+    """Print each launch's best time for one image. They run in order, so caches are as in use."""
     isa = select_isa()
     if isa is None:
         sys.exit("the NumPy reference has no kernels to time: unset AXFUSE_ISA")
-    steps = lower(segment, isa).steps
+    launches = lower(segment, isa).launches
     multiply = partial(native(_multiply, isa), np.ones(isa.lanes * PEAK_SUMS, np.int32))
-    *times, peak_time = _best_times([*_runners(steps, isa), multiply], rounds)
+    *times, peak_time = _best_times([*_runners(launches, isa), multiply], rounds)
     peak = PEAK_TURNS * PEAK_SUMS * isa.lanes * dot_of(isa).group / peak_time
 
     def show(name: str, seconds: float, products: int) -> None:
@@ -45,45 +45,45 @@ def report(segment: DeviceSegment, rounds: int = 20) -> None:
         print(f"{name:<48}{1000 * seconds:8.3f}{rates}")
 
     print(f"{f'{isa.name}: peak {peak / 1e9:.0f} GMAC/s':<48}{'ms':>8}{'GMAC/s':>8}{'of peak':>9}")
-    for step, seconds in zip(steps, times, strict=True):
-        show(_name(step), seconds, _products(step))
-    show("Total", sum(times), sum(map(_products, steps)))
+    for launch, seconds in zip(launches, times, strict=True):
+        show(_name(launch), seconds, _products(launch))
+    show("Total", sum(times), sum(map(_products, launches)))
 
 
-def _name(step: Step) -> str:
-    name = f"{type(step.kernel).__name__:<12}{'x'.join(map(str, step.operands[-1].size))}"
-    if isinstance(conv := step.layer, Conv):
+def _name(launch: Launch) -> str:
+    name = f"{type(launch.kernel).__name__:<12}{'x'.join(map(str, launch.operands[-1].size))}"
+    if isinstance(conv := launch.layer, Conv):
         _, height, width, depth = conv.weight.shape
         name = f"{name:<26}{height}x{width}x{depth} stride {conv.window.strides[0]}"
     return name
 
 
-def _products(step: Step) -> int:
-    if not isinstance(step.layer, Conv):
-        return 0
-    return step.layer.weight.size * math.prod(step.operands[-1].size[:2])
+def _products(launch: Launch) -> int:
+    return launch.products * math.prod(launch.operands[-1].size)
 
 
-def _runners(steps: Sequence[Step], isa: Isa) -> Iterator[Callable[[], object]]:
-    """They point into the steps' constants, so the steps must outlive them."""
-    uses = [[x.buffer for x in step.operands if type(x.buffer) is not Constant] for step in steps]
+def _runners(launches: Sequence[Launch], isa: Isa) -> Iterator[Callable[[], object]]:
+    """They point into the launches' constants, so the launches must outlive them."""
+    uses = [
+        [x.buffer for x in launch.operands if type(x.buffer) is not Constant] for launch in launches
+    ]
     offsets, size = share_memory(uses)
     arena = aligned(size)
     arena[:] = np.random.default_rng(0).integers(-128, 128, size, np.int8)
-    for step in steps:
+    for launch in launches:
         records = [
             (0, address_of(x.buffer.data) + x.offset, *x.strides)
             if isinstance(x.buffer, Constant)
             else (1, offsets[x.buffer] + x.offset, *x.strides)
-            for x in step.operands
+            for x in launch.operands
         ]
-        kernel = native(layer, isa, step.kernel).address
-        yield native(_run_step, isa).bind(
-            kernel, step.bands, step.blocks, arena, np.array(records, np.int64)
+        kernel = native(generate, isa, launch.kernel).address
+        yield native(_run_launch, isa).bind(
+            kernel, launch.bands, launch.blocks, arena, np.array(records, np.int64)
         )
 
 
-def _run_step(f: Function) -> None:
+def _run_launch(f: Function) -> None:
     kernel, bands, blocks = (f.scalar(np.int64) for _ in range(3))
     arena, records, bases = f.pointer(np.int8), f.pointer(np.int64), f.local(np.int64, 2)
     bases[0], bases[1] = 0, arena.address

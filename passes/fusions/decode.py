@@ -25,15 +25,15 @@ from axfuse.ir.dialects.vision.ranking import Softmax, TopK
 from axfuse.ir.graph import Graph
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array
-from axfuse.passes.fusions.row_slicing import RowProgram, Untraceable, trace
+from axfuse.passes.fusions.row_slicing import RowProgram, Unsliceable, slice_rows
 from axfuse.passes.fusions.subclasses import needs_built_ins
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion
 
 _CODES = np.arange(-128, 128).astype(np.int8)
 
-# Retuning lowers a pipeline again, and its postamble need not be traced again.
-_traces: WeakKeyDictionary[Graph, dict[tuple[int, int], list[RowProgram]]] = WeakKeyDictionary()
+# A memo: changing a threshold fuses the pipeline again, with the same postamble.
+_sliced: WeakKeyDictionary[Graph, dict[tuple[int, int], list[RowProgram]]] = WeakKeyDictionary()
 
 
 @fusion([DepadDequantize | HostSegment, ...], HostSegment, Decoder)
@@ -54,10 +54,10 @@ def fuse_tail(
     infos = [transfer.info for transfer in transfers]
     try:
         axis = decoder.anchor_axis(raw.type.dims)
-        programs = _trace_anchors(postamble.graph, host.outputs.index(raw), axis)
+        programs = _slice_anchors(postamble.graph, host.outputs.index(raw), axis)
         groups, gates = zip(*(_plan(program, infos, decoder) for program in programs), strict=True)
-    except Untraceable as obstacle:
-        return Decline(f"anchors are not decoded one by one: {obstacle}")
+    except Unsliceable as reason:
+        return Decline(f"anchors are not decoded one by one: {reason}")
     return DecodeSurvivors(decoder, len(infos), groups, gates)
 
 
@@ -82,20 +82,24 @@ def fuse_classifier(
         return Decline("the postamble doesn't give one image's float32 scores")
     part = postamble.graph.between(postamble.graph.inputs, postamble.graph.outputs[:1])
     try:
-        (program,) = trace(part, np.arange(scores.size, dtype=np.int32)[:, None], channel_axis=1)
+        (program,) = slice_rows(
+            part, np.arange(scores.size, dtype=np.int32)[:, None], channel_axis=1
+        )
         group, _, _ = _group(program, [transfer.info for transfer in transfers])
-    except Untraceable as obstacle:
-        return Decline(f"the scores don't come from one pixel: {obstacle}")
+    except Unsliceable as reason:
+        return Decline(f"the scores don't come from one pixel: {reason}")
     return RankCodes(ranking, group)
 
 
-def _trace_anchors(postamble: Graph, output: int, axis: int) -> list[RowProgram]:
-    known = _traces.setdefault(postamble, {})
+def _slice_anchors(postamble: Graph, output: int, axis: int) -> list[RowProgram]:
+    known = _sliced.setdefault(postamble, {})
     if (output, axis) not in known:
         raw = postamble.outputs[output]
         elements = np.arange(raw.type.size, dtype=np.int32).reshape(raw.type.dims[-2:])
         part = postamble.between(postamble.inputs, [raw])
-        known[output, axis] = trace(part, elements if axis == -1 else elements.T, channel_axis=1)
+        known[output, axis] = slice_rows(
+            part, elements if axis == -1 else elements.T, channel_axis=1
+        )
     return known[output, axis]
 
 
@@ -103,7 +107,7 @@ def _plan(
     program: RowProgram, infos: Sequence[TensorInfo], decoder: Decoder
 ) -> tuple[AnchorGroup, tuple[Gate, ...]]:
     if any(program.origins[column] is None for factor in decoder.factors for column in factor):
-        raise Untraceable("a score depends on more than one element of the device's output")
+        raise Unsliceable("a score depends on more than one element of the device's output")
     group, tables, cells = _group(program, infos)
     return group, _gates(decoder, tables, cells)
 
@@ -111,7 +115,7 @@ def _plan(
 def _group(
     program: RowProgram, infos: Sequence[TensorInfo]
 ) -> tuple[AnchorGroup, Array, list[int]]:
-    """The group, and for each column that depends on one cell, its table and that cell."""
+    """The group, a table for each column, and the one cell that each depends on (or -1)."""
     levels = [info.quantization.dequantize(_CODES[:, None]).T for info in infos]
     values = np.array([levels[read.input][read.channel] for read in program.reads])
     tables = program.tabulate(values)
@@ -121,7 +125,7 @@ def _group(
     if -1 in origins:
         group = AnchorGroup(program.rows, pixels, tuple(cells), values, segment, program.constants)
     else:
-        # Every column is a table of one code, so no engine need run.
+        # Every column is a table of one code, so onnxruntime is not needed.
         columns = tuple(cells[origin] for origin in origins)
         group = AnchorGroup(program.rows, pixels, columns, tables, None, program.constants)
         origins = list(range(len(columns)))
@@ -133,7 +137,7 @@ def _pixels(program: RowProgram, infos: Sequence[TensorInfo]) -> dict[int, Array
     numbers: dict[int, Array] = {}
     for read in program.reads:
         if (numbers.setdefault(read.input, read.pixels) != read.pixels).any():
-            raise Untraceable("the postamble mixes the pixels of several")
+            raise Unsliceable("the postamble mixes the pixels of several")
     starts = {}
     for buffer, elements in numbers.items():
         info = infos[buffer]
@@ -147,10 +151,10 @@ def _gates(decoder: Decoder, tables: Array, cells: Sequence[int]) -> tuple[Gate,
     """For each factor of the score, the codes with which the product can reach the threshold."""
     factors = [tables[factor] for factor in decoder.factors]
     if not all(np.isfinite(factor).all() for factor in factors):
-        raise Untraceable("some codes give a score that is not finite")
+        raise Unsliceable("some codes give a score that is not finite")
     gates = []
     for columns, factor in zip(decoder.factors, factors, strict=True):
-        # Rounding keeps order, so the other factor's extremes bound the product exactly.
+        # Rounding is monotonic, so the other factor's extremes bound the product exactly.
         extremes = [np.array([x.min(), x.max()]) for x in factors if x is not factor]
         best = reduce(np.multiply, extremes, factor[..., None]).max(axis=-1)
         passing = best >= np.float32(decoder.confidence_threshold)

@@ -12,7 +12,7 @@ from axfuse.ir.dialects.vision.resizing import CenterCrop, Reframing
 from axfuse.ir.dialects.vision.scaling import PerChannel, ToImageTensor, ToTensor
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.types import Array, TensorType
-from axfuse.passes.fusions.row_slicing import Read, Untraceable, trace
+from axfuse.passes.fusions.row_slicing import Read, Unsliceable, slice_rows
 from axfuse.passes.fusions.subclasses import needs_built_ins
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion
@@ -53,12 +53,12 @@ def _fuse(
         levels = entering = _levels(chain, channels, taken)
         samplings = tuple(map(Sampling, range(channels)))
         if preamble:
-            samplings, levels = _through(preamble.graph, levels, shape, planar)
+            samplings, levels = _fold_preamble(preamble.graph, levels, shape, planar)
         if np.isnan(levels).any():
-            raise Untraceable("some pixel values become NaN")
-    except Untraceable as obstacle:
-        return Decline(f"pixels don't reach the device one by one: {obstacle}")
-    if bind.watch:  # No frame will pass `bind`, but these are all the values that one could hold.
+            raise Unsliceable("some pixel values become NaN")
+    except Unsliceable as reason:
+        return Decline(f"pixels don't reach the device one by one: {reason}")
+    if bind.watch:  # Fused frames skip `bind`'s range check, so check every possible value now.
         bind.watch.look({bind.signature.names[0]: entering})
     tables = np.ascontiguousarray(info.quantization.quantize(levels.T).T)
     entrance = (bind, preamble, transfer) if preamble else (bind, transfer)
@@ -78,7 +78,7 @@ def _needs_bytes(match: Match) -> Decline | None:
 
 
 def _needs_order(steps: tuple[ImageOperator, ...]) -> Decline | None:
-    """Tables come last, so a step that follows arithmetic must give the same before it."""
+    """The tables are applied last, so arithmetic must commute with each step that follows it."""
     color, passed = "", list[ImageOperator]()
     for step in steps:
         if isinstance(step, PerChannel):
@@ -100,7 +100,7 @@ def _image_shape(taken: TensorType, planar: bool, has_preamble: bool) -> tuple[i
     shape = taken.dims[-3:]
     fits = taken.dims in (shape, (1, *shape)) and len(shape) == 3 and (planar or has_preamble)
     if not fits or shape[0 if planar else 2] > 4:
-        raise Untraceable(f"the model takes {taken}, not one {'CHW' if planar else 'HWC'} image")
+        raise Unsliceable(f"the model takes {taken}, not one {'CHW' if planar else 'HWC'} image")
     return shape
 
 
@@ -109,25 +109,25 @@ def _levels(chain: ImageChain, channels: int, taken: TensorType) -> Array:
     try:
         levels = chain.levels(channels).pixels[:, 0].T
     except ValueError as error:
-        raise Untraceable(str(error)) from None
+        raise Unsliceable(str(error)) from None
     if levels.dtype != taken.dtype:
-        raise Untraceable(f"the model takes {taken.dtype}, not {levels.dtype}")
+        raise Unsliceable(f"the model takes {taken.dtype}, not {levels.dtype}")
     return levels
 
 
-def _through(
+def _fold_preamble(
     preamble: Graph, levels: Array, shape: tuple[int, ...], planar: bool
 ) -> tuple[tuple[Sampling, ...], Array]:
     """Which pixels each channel of the preamble's result takes, and what it makes of each value."""
     result: Value = preamble.outputs[0]
     batch, channels, _, width = result.type.dims
     if batch != 1:
-        raise Untraceable("the preamble makes a batch of them")
+        raise Unsliceable("the preamble makes a batch of them")
     elements = np.arange(result.type.size, dtype=np.int32).reshape(channels, -1)
-    program, *others = trace(preamble, elements, -3 if planar else -1)
+    program, *others = slice_rows(preamble, elements, -3 if planar else -1)
     origins = [origin for origin in program.origins if origin is not None]
     if others or len(origins) != channels:
-        raise Untraceable("the preamble combines several, or treats them differently")
+        raise Unsliceable("the preamble combines several, or treats them differently")
     samplings = (_sampling(program.reads[origin], shape, planar, width) for origin in origins)
     return tuple(samplings), program.tabulate(levels[[read.channel for read in program.reads]])
 
@@ -144,5 +144,5 @@ def _progression(lines: Array) -> tuple[int, int]:
     start, count = int(lines[0, 0]), lines.shape[1]
     step = int(lines[0, 1]) - start if count > 1 else 1
     if step < 1 or (lines != start + step * np.arange(count)).any():
-        raise Untraceable("the preamble takes them in an irregular order")
+        raise Unsliceable("the preamble takes them in an irregular order")
     return start, step

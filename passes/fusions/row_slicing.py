@@ -1,9 +1,12 @@
 """Rewrites a host graph so that it computes chosen rows of its result, and nothing else.
 
 A row is a set of result elements that belong together: an anchor's box and scores, or one pixel's
-channels. The trace walks back from the result with a matrix of element numbers, with one line for
-each column of the rows and one entry in it for each row. Moving data only renumbers them. What
-remains is arithmetic on (rows, columns) matrices, which is built on the way forward again.
+channels. A line is an array with one flat element index for each row, and there is one line for
+each column of the result.
+
+This is backward slicing. The backward pass finds the lines needed of each value; data movement
+only changes their indices. The forward pass then builds the remaining arithmetic on (rows, columns)
+matrices. Rows that take different paths through the graph are sliced as separate groups.
 """
 
 import math
@@ -27,7 +30,7 @@ from axfuse.ir.types import Array, TensorType
 _MOST_GROUPS = 64
 
 
-class Untraceable(Exception):
+class Unsliceable(Exception):
     """The graph does not compute its rows separately. The message says where."""
 
 
@@ -38,12 +41,12 @@ class Read:
     input: int
     channel: int
     pixels: Array
-    """The numbers that those elements would have in channel 0. Equal arrays are shared."""
+    """The flat indices of the same pixels in channel 0. Equal arrays are shared."""
 
 
 @dataclass(frozen=True, eq=False)
 class RowProgram:
-    """How a group of rows is computed: `segment(reads, constants)`, a line of each for each row."""
+    """Computes a group of rows as `segment(reads, constants)`: both have a row for each."""
 
     rows: Array
     reads: tuple[Read, ...]
@@ -53,24 +56,24 @@ class RowProgram:
     """For each column that is the same function of one read in every row, that read."""
 
     def tabulate(self, levels: Array) -> Array:
-        """Given a line of values for each read, the line that each column with an origin gives."""
+        """Map `levels[read, i]` to `result[column, i]`, for the columns that have an origin."""
         constants = np.repeat(self.constants[:1], levels.shape[1], axis=0)
         return np.ascontiguousarray(self.segment(levels.T, constants).T)
 
 
-def trace(graph: Graph, elements: Array, channel_axis: int) -> list[RowProgram]:
-    """`elements[column, row]` numbers the elements of the graph's only output, in C order."""
+def slice_rows(graph: Graph, elements: Array, channel_axis: int) -> list[RowProgram]:
+    """`elements[column, row]` is a flat index into the graph's only output."""
     programs: list[RowProgram] = []
     pending = [np.arange(elements.shape[1])]
     while pending:
         rows = pending.pop()
         try:
-            programs.append(_Trace(graph, channel_axis).run(rows, elements.take(rows, 1)))
-        except _Diverging as fork:
-            labels = sorted(set(fork.labels.tolist()), reverse=True)
+            programs.append(_Slicer(graph, channel_axis).run(rows, elements.take(rows, 1)))
+        except _Diverging as split:
+            labels = sorted(set(split.labels.tolist()), reverse=True)
             if len(programs) + len(pending) + len(labels) > _MOST_GROUPS:
-                raise Untraceable("its rows have too little in common") from None
-            pending += [rows[fork.labels == label] for label in labels]
+                raise Unsliceable("its rows have too little in common") from None
+            pending += [rows[split.labels == label] for label in labels]
     return programs
 
 
@@ -88,16 +91,16 @@ class _Column(NamedTuple):
 
 
 _Columns: TypeAlias = list[_Column]
-_Later: TypeAlias = Callable[[], _Columns]
-"""Gives its columns on the way forward, once the nodes before it are built."""
+_Thunk: TypeAlias = Callable[[], _Columns]
+"""Builds a node's columns in the forward pass, after its inputs are built."""
 
 
-class _Trace:
+class _Slicer:
     def __init__(self, graph: Graph, channel_axis: int) -> None:
         self.graph, self.channel_axis = graph, channel_axis
         self.builder = Builder()
-        self.wanted: dict[Value, list[Array]] = {}
-        # A line is known by its element in the first row.
+        self.demanded: dict[Value, list[Array]] = {}
+        # A line's key is its index in the first row.
         self.built: dict[tuple[Value, int], _Column] = {}
         self.widths: dict[Value, int] = {}
         self.reads: list[Read] = []
@@ -107,52 +110,52 @@ class _Trace:
         self.builder.inputs += [self.read_matrix, self.constant_matrix]
 
     def run(self, rows: Array, elements: Array) -> RowProgram:
-        result = self._want(self.graph.outputs[0], elements)
-        steps: list[tuple[Value, Array, _Later]] = []
+        result = self._demand(self.graph.outputs[0], elements)
+        steps: list[tuple[Value, Array, _Thunk]] = []
         for node in reversed(self.graph.nodes):
-            for value in filter(self.wanted.__contains__, node.outputs):
+            for value in filter(self.demanded.__contains__, node.outputs):
                 lines = self._lines(value)
                 steps.append((value, lines[:, 0].copy(), self._step(node, lines)))
-        for value in filter(self.wanted.__contains__, self.graph.inputs):
+        for value in filter(self.demanded.__contains__, self.graph.inputs):
             self._read(value, self._lines(value))
-        for value, firsts, later in reversed(steps):
-            self.built.update(zip(((value, x) for x in firsts.tolist()), later(), strict=True))
+        for value, firsts, thunk in reversed(steps):
+            self.built.update(zip(((value, x) for x in firsts.tolist()), thunk(), strict=True))
         columns = result()
         segment = HostSegment(self.builder.finish(self._matrix(columns)))
         constants = np.array(self.constants, np.float32).reshape(-1, len(rows)).T.copy()
         origins = tuple(column.origin for column in columns)
         return RowProgram(rows, tuple(self.reads), constants, segment, origins)
 
-    def _want(self, value: Value, lines: Array) -> _Later:
-        self.wanted.setdefault(value, []).append(lines)
+    def _demand(self, value: Value, lines: Array) -> _Thunk:
+        self.demanded.setdefault(value, []).append(lines)
         firsts = lines[:, 0].tolist()
         return lambda: [self.built[value, first] for first in firsts]
 
     def _lines(self, value: Value) -> Array:
-        """What its readers want of a value, each line once."""
-        parts = self.wanted.pop(value)
+        """The distinct lines that a value's users need."""
+        parts = self.demanded.pop(value)
         return _distinct(parts[0] if len(parts) == 1 else np.concatenate(parts))[0]
 
-    def _step(self, node: Node, lines: Array) -> _Later:
+    def _step(self, node: Node, lines: Array) -> _Thunk:
         operator = node.operator
         if not all(value.type.is_static for value in (*node.inputs, *node.outputs)):
-            raise Untraceable(f"{node.label} has no fixed shape")
-        if isinstance(operator, Reshape):  # Elements keep their numbers.
-            return self._want(node.inputs[0], lines)
+            raise Unsliceable(f"{node.label} has no fixed shape")
+        if isinstance(operator, Reshape):  # Flat indices don't change.
+            return self._demand(node.inputs[0], lines)
         if isinstance(operator, Concat):
             return self._concat(node, operator.axis, lines)
         if isinstance(operator, Movement):
             (source,) = node.inputs
-            return self._want(source, operator(_numbered(source)).ravel()[lines])
+            return self._demand(source, operator(_flat_indices(source)).ravel()[lines])
         if isinstance(operator, Pointwise):
             return self._pointwise(node, operator, lines)
         if isinstance(operator, Constant) and operator.value.dtype == np.float32:
             return self._constant(operator.value.ravel()[lines])
-        if (axis := _lane_axis(node)) is not None:
-            return self._lanes(node, axis, lines)
-        raise Untraceable(f"{node.label} may mix them")
+        if (axis := _reduced_axis(node)) is not None:
+            return self._reduction(node, axis, lines)
+        raise Unsliceable(f"{node.label} may mix them")
 
-    def _concat(self, node: Node, axis: int, lines: Array) -> _Later:
+    def _concat(self, node: Node, axis: int, lines: Array) -> _Thunk:
         """The result is a series of periods, each with a run of elements from every input."""
         runs = [math.prod(value.type.dims[axis:]) for value in node.inputs]
         ends, period = np.cumsum(runs), sum(runs)
@@ -162,20 +165,22 @@ class _Trace:
         for owner in set(owners.tolist()):
             own = lines[owners == owner]
             own -= own // period * (period - runs[owner]) + sum(runs[:owner])
-            parts[owner] = self._want(node.inputs[owner], own)
+            parts[owner] = self._demand(node.inputs[owner], own)
 
-        def later() -> _Columns:
+        def thunk() -> _Columns:
             columns = {owner: iter(part()) for owner, part in parts.items()}
             return [next(columns[owner]) for owner in owners.tolist()]
 
-        return later
+        return thunk
 
-    def _pointwise(self, node: Node, operator: Operator, lines: Array) -> _Later:
+    def _pointwise(self, node: Node, operator: Operator, lines: Array) -> _Thunk:
         def spread(x: Array) -> Array:
             return np.asarray(np.broadcast_to(x, node.output.type.dims).ravel()[lines])
 
         operands = [
-            self._want(x, lines if x.type.dims == node.output.type.dims else spread(_numbered(x)))
+            self._demand(
+                x, lines if x.type.dims == node.output.type.dims else spread(_flat_indices(x))
+            )
             for x in node.inputs
         ]
         if isinstance(operator, Binary) and (constant := operator.constant) is not None:
@@ -187,7 +192,7 @@ class _Trace:
                 operands.insert(0 if operator.constant_first else 1, self._constant(constant))
                 operator = replace(operator, constant=None, constant_first=False)
 
-        def later() -> _Columns:
+        def thunk() -> _Columns:
             inputs = [operand() for operand in operands]
             result = self.builder.add(operator, *map(self._matrix, inputs))
             self.widths[result] = len(lines)
@@ -196,33 +201,33 @@ class _Trace:
                 _Column(result, i, x.pop() if len(x) == 1 else None) for i, x in enumerate(origins)
             ]
 
-        return later
+        return thunk
 
-    def _lanes(self, node: Node, axis: int, lines: Array) -> _Later:
-        """An element of a softmax, sum or product needs its whole lane of the input."""
+    def _reduction(self, node: Node, axis: int, lines: Array) -> _Thunk:
+        """An element of a softmax, sum or matrix product needs the input's whole reduced axis."""
         source = node.inputs[0]
         size_in, size_out = source.type.dims[axis], node.output.type.dims[axis]
         stride = math.prod(source.type.dims[axis + 1 :])
         steps, inner = _divmod(lines, stride)
         outer, positions = _divmod(steps, size_out)
-        starts, lanes = _distinct(outer * (size_in * stride) + inner)
+        starts, fibres = _distinct(outer * (size_in * stride) + inner)
         if (positions != positions[:, :1]).any() or starts.size * size_in > source.type.size:
-            raise Untraceable(f"{node.label} mixes them")
+            raise Unsliceable(f"{node.label} mixes them")
         offsets = np.arange(size_in, dtype=lines.dtype)[:, None] * stride
-        operand = self._want(source, (starts[:, None] + offsets).reshape(-1, lines.shape[1]))
-        picks = (lanes * size_out + positions[:, 0]).tolist()
+        operand = self._demand(source, (starts[:, None] + offsets).reshape(-1, lines.shape[1]))
+        picks = (fibres * size_out + positions[:, 0]).tolist()
 
-        def later() -> _Columns:
+        def thunk() -> _Columns:
             x = self.builder.add(Reshape((-1, size_in)), self._matrix(operand()))
-            for step in _on_lanes(node.operator, size_in, size_out, across=stride > 1):
+            for step in _reduce_rows(node.operator, size_in, size_out, strided=stride > 1):
                 x = self.builder.add(step, x)
             result = self.builder.add(Reshape((-1, len(starts) * size_out)), x)
             self.widths[result] = len(starts) * size_out
             return [_Column(result, pick, None) for pick in picks]
 
-        return later
+        return thunk
 
-    def _constant(self, lines: Array) -> _Later:
+    def _constant(self, lines: Array) -> _Thunk:
         positions = range(len(self.constants), len(self.constants) + len(lines))
         self.constants += list(lines)
         return lambda: [_Column(self.constant_matrix, position, None) for position in positions]
@@ -252,7 +257,7 @@ class _Trace:
         return parts[0] if len(parts) == 1 else self.builder.add(Concat(1), *parts)
 
 
-def _numbered(value: Value) -> Array:
+def _flat_indices(value: Value) -> Array:
     return np.arange(value.type.size, dtype=np.int32).reshape(value.type.dims)
 
 
@@ -263,7 +268,7 @@ def _divmod(numbers: Array, divisor: int) -> tuple[Array, Array]:
 
 
 def _distinct(lines: Array) -> tuple[Array, Array]:
-    """The different lines, and each line's place among them."""
+    """The distinct lines, and each line's index among them."""
     _, first, place = np.unique(lines[:, 0], return_index=True, return_inverse=True)
     if len(first) < len(lines) and (differing := (lines[first][place] != lines).any(axis=0)).any():
         raise _Diverging(differing)
@@ -279,7 +284,7 @@ def _same_in_every_row(lines: Array, label: Callable[[Any], Any]) -> Array:
     return labels
 
 
-def _lane_axis(node: Node) -> int | None:
+def _reduced_axis(node: Node) -> int | None:
     match node.operator:
         case Softmax(axis=axis) | ReduceSum(axis=axis):
             return axis
@@ -290,12 +295,14 @@ def _lane_axis(node: Node) -> int | None:
     return None
 
 
-def _on_lanes(operator: Operator, size_in: int, size_out: int, across: bool) -> list[Operator]:
-    """Steps on a matrix with a lane in each line. Lanes that lay across memory do so again, so
-    that the engine adds in the same order."""
+def _reduce_rows(operator: Operator, size_in: int, size_out: int, strided: bool) -> list[Operator]:
+    """Operators that reduce each row of a matrix.
+
+    An axis that was strided is made strided again, so that onnxruntime adds in the same order.
+    """
     if isinstance(operator, Softmax | ReduceSum):
         operator = replace(operator, axis=1)
-    if not (isinstance(operator, Conv) or (across and isinstance(operator, ReduceSum))):
+    if not (isinstance(operator, Conv) or (strided and isinstance(operator, ReduceSum))):
         return [operator]
     flip = Transpose((1, 0))
     return [flip, Reshape((1, size_in, 1, -1)), operator, Reshape((size_out, -1)), flip]

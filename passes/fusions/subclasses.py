@@ -1,4 +1,4 @@
-"""Patterns match subclasses too, and the built-in rules know only what their own classes mean."""
+"""Patterns also match users' subclasses, whose meaning the built-in rules cannot know."""
 
 from axfuse.ir.operator import is_built_in
 from axfuse.passes.pattern import Match

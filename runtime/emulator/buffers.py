@@ -1,4 +1,4 @@
-"""Where tensors lie, before any memory is allocated."""
+"""Symbolic buffers and strided views of them. The planner gives them addresses later."""
 
 import math
 from dataclasses import dataclass, replace
@@ -69,13 +69,13 @@ class View:
         return self[:, :, :, start:stop]
 
     def broadcast(self) -> Self:
-        """This view with a single row or column repeating for ever."""
+        """This view with a stride of zero on each axis of size one."""
         axes = zip(self.shape, self.strides, strict=False)
         return replace(self, strides=tuple(0 if size == 1 else stride for size, stride in axes))
 
 
 def constant(array: Array) -> View:
-    """A kernel's table. As a tensor, it has the same pixel everywhere."""
+    """A read-only operand. Its strides are zero, so as a tensor it repeats one pixel."""
     data = aligned(array.nbytes)
     data.view(array.dtype).reshape(array.shape)[...] = array
     return View(Constant(data.size, data))

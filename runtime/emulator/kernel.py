@@ -1,18 +1,18 @@
-"""What every layer's kernel has in common: how it is called and how it finds its operands."""
+"""The interface between the planner and the kernels: calling convention and registration."""
 
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import singledispatch
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from axfuse.ir.dialects.device.layers import Layer
+from axfuse.ir.operator import Operator
 from axfuse.runtime.emulator.buffers import View
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.loops import chunks
-from axfuse.runtime.jit.values import Index, Pointer, Value
+from axfuse.runtime.jit import Function, Index, Isa, Pointer, Value, chunks
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Tensor:
 class Task:
     """One call of a kernel, which computes one band of rows of one image.
 
-    Tasks of a step don't depend on each other. Each of the step's operands is a record of five
-    numbers: which base address it counts from, its offset, and its three strides.
+    The tasks of a launch are independent. Each operand is a record of five numbers: the index of
+    a base address, an offset from it, and three strides. A kernel takes its operands in order.
     """
 
     def __init__(self, f: Function) -> None:
@@ -63,45 +63,51 @@ class Task:
 
 
 class Kernel(ABC):
-    """A frozen dataclass of sizes. Layers whose kernels are equal share their code."""
+    """A frozen dataclass of compile-time parameters. Equal kernels share their code."""
 
     @abstractmethod
     def emit(self, f: Function, task: Task) -> None: ...
 
 
 @dataclass(frozen=True)
-class Step:
-    """A kernel, the bands that make an image, and operands in the order the kernel takes them."""
+class Launch:
+    """A kernel with its operands, in the order that it takes them, and its grid of tasks."""
 
     kernel: Kernel
     bands: int
+    """The bands of rows in one image of the result."""
     operands: Sequence[View]
     blocks: int = 1
-    """How many blocks a band has, if the kernel asks `Task.blocks` for them."""
+    """The blocks of output channels in a band, if the kernel loops over `Task.blocks`."""
+    products: int = 0
+    """The multiplications for each element of the result, by the layer's definition."""
     layer: Layer | None = None
-    """What the step computes, for profiles."""
+    """For profiles. The planner sets it."""
 
 
-def layer(f: Function, kernel: Kernel) -> None:
-    """The generator of every kernel."""
+def generate(f: Function, kernel: Kernel) -> None:
+    """The JIT generator of every kernel."""
     kernel.emit(f, Task(f))
 
 
-def part(vector: Value, start: int, lanes: int) -> Value:
-    """Some lanes of a vector. Those beyond its end hold no particular value."""
-    if vector.lanes == 1:
-        return vector.splat(lanes)
-    if lanes == 1:
-        return vector.lane(start)
-    if (start, lanes) == (0, vector.lanes):
-        return vector
-    return vector.shuffle(i % vector.lanes for i in range(start, start + lanes))
+@singledispatch
+def lower_layer(layer: Layer, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
+    """The launches that compute a layer. Each module in `kernels/` registers one layer class."""
+    raise NotImplementedError(f"{type(layer).__name__} has no native kernel")
 
 
-def joined(vectors: Sequence[Value]) -> Value:
-    """Vectors end to end. No vector may be longer than those before it."""
-    if len(vectors) == 1:
-        return vectors[0]
-    half = (len(vectors) + 1) // 2
-    first, second = joined(vectors[:half]), joined(vectors[half:])
-    return first.shuffle(range(first.lanes + second.lanes), part(second, 0, first.lanes))
+def has_kernel(layer: Operator) -> bool:
+    """Only the exact class counts, since a subclass may compute something else."""
+    return type(layer) in lower_layer.registry
+
+
+@singledispatch
+def sliced_channels(layer: Operator) -> range | None:
+    """Register this for a layer whose result is a view of these channels of its input."""
+    return None
+
+
+@singledispatch
+def concatenates(layer: Operator) -> bool:
+    """Register this for a layer whose inputs can be computed in place, side by side."""
+    return False

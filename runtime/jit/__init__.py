@@ -11,3 +11,20 @@ A generator describes one function, and `native` turns it into something to call
 
     native(count_above, select_isa(), 5)(codes, codes.size)
 """
+
+from axfuse.runtime.jit.function import Function, chunks, counted
+from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit.values import ROUNDER, Index, Pointer, Value, concatenate, subvector
+
+__all__ = [
+    "ROUNDER",
+    "Function",
+    "Index",
+    "Isa",
+    "Pointer",
+    "Value",
+    "chunks",
+    "concatenate",
+    "counted",
+    "subvector",
+]

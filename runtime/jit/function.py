@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
-import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from axfuse.runtime.jit.isa import Isa
-from axfuse.runtime.jit.values import Index, Pointer, Value, Variable, llvm_type
+from axfuse.runtime.jit.values import Emitter, Index, Pointer, Value, Variable, llvm_type
 
 
-class Function:
+class Function(Emitter):
     """Arguments are passed in the order in which `pointer` and `scalar` declare them."""
 
     def __init__(self, isa: Isa) -> None:
-        self.isa = isa
+        super().__init__(isa)
         self.parameters: list[Pointer | Value] = []
         self.result: Value | None = None
-        self._numbers = itertools.count()
-        self._declarations = {"declare void @llvm.prefetch.p0(ptr, i32, i32, i32)": None}
         self._slots: list[str] = []
-        self._lines: list[str] = []
 
     def pointer(self, dtype: DTypeLike) -> Pointer:
         """The next argument: a contiguous array."""
@@ -41,24 +35,8 @@ class Function:
         return scalar
 
     def returns(self, result: Value) -> None:
-        """Name the scalar that the function gives at its end."""
+        """Set the scalar that the function returns at its end."""
         self.result = result.astype(np.uint8) if result.dtype == np.bool_ else result
-
-    def constant(self, number: Any, dtype: DTypeLike, lanes: int = 1) -> Value:
-        kind = np.dtype(dtype)
-        if kind.kind == "f":
-            # LLVM spells every float as the bits of a double.
-            text = "0x" + struct.pack(">d", kind.type(number)).hex()
-        else:
-            text = str(int(kind.type(number) if kind.kind == "b" else operator.index(number)))
-        if lanes > 1:
-            text = f"splat ({llvm_type(kind)} {text})"
-        return Value(self, text, kind, lanes)
-
-    def index(self, position: Index) -> Value:
-        if isinstance(position, Value):
-            return position.astype(np.int64)
-        return self.constant(position, np.int64)
 
     def variable(self, initial: Value) -> Variable:
         variable = Variable(self._slot(initial.type, initial.dtype), initial.lanes)
@@ -70,7 +48,7 @@ class Function:
         return self._slot(f"[{count} x {llvm_type(np.dtype(dtype))}]", np.dtype(dtype), 64)
 
     def at(self, address: Value, dtype: DTypeLike) -> Pointer:
-        """The pointer that an int64 holds."""
+        """An int64 address as a pointer."""
         return Pointer(self, self.assign(f"inttoptr {address} to ptr"), np.dtype(dtype))
 
     @contextmanager
@@ -91,43 +69,20 @@ class Function:
         with self._branch(condition(), test):
             yield
 
-    @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        with self._branch(condition, None):
-            yield
-
-    def intrinsic(self, name: str, dtype: DTypeLike, lanes: int, *arguments: Value) -> Value:
-        """Call one of LLVM's own functions, such as `llvm.cttz.i64`."""
-        result = llvm_type(np.dtype(dtype), lanes)
-        self._declarations[f"declare {result} @{name}({', '.join(x.type for x in arguments)})"] = (
-            None
-        )
-        call = f"call {result} @{name}({', '.join(map(str, arguments))})"
-        return self.value(call, np.dtype(dtype), lanes)
+    def when(self, condition: Value) -> AbstractContextManager[None]:
+        return self._branch(condition, None)
 
     def pause(self) -> None:
-        """Idle for some nanoseconds, in a loop that waits for another thread."""
+        """The CPU's hint for a spin-wait loop."""
         if any(feature.startswith("avx") for feature in self.isa.features):
-            self._declarations["declare void @llvm.x86.sse2.pause()"] = None
+            self._declare("void @llvm.x86.sse2.pause()")
             self.emit("call void @llvm.x86.sse2.pause()")
         else:
             self.emit("fence seq_cst")
 
     def call(self, address: Value, *arguments: Value | Pointer) -> None:
-        """Call the kernel, without a result, whose address an int64 holds."""
+        """Call the void function at `address`."""
         self.emit(f"call void {self.at(address, np.int8).text}({', '.join(map(str, arguments))})")
-
-    def emit(self, instruction: str) -> None:
-        self._lines.append(instruction)
-
-    def assign(self, instruction: str) -> str:
-        """Emit an instruction, and give the name of its result."""
-        name = self._name()
-        self.emit(f"{name} = {instruction}")
-        return name
-
-    def value(self, instruction: str, dtype: np.dtype[Any], lanes: int = 1) -> Value:
-        return Value(self, self.assign(instruction), dtype, lanes)
 
     def text(self, name: str) -> str:
         """An LLVM module that holds this function."""
@@ -137,9 +92,6 @@ class Function:
         head = f"define {result} @{name}({', '.join(map(str, self.parameters))}) {attributes} {{"
         end = "ret void" if self.result is None else f"ret {self.result}"
         return "\n".join((*self._declarations, head, *self._slots, *self._lines, end, "}"))
-
-    def _name(self) -> str:
-        return f"%v{next(self._numbers)}"
 
     def _slot(self, type: str, dtype: np.dtype[Any], alignment: int = 1) -> Pointer:
         name = self._name()
@@ -155,3 +107,22 @@ class Function:
         self._lines += (f"br {condition}, label {body}, label {after}", f"{body[1:]}:")
         yield
         self._jump(back_to or after, then_start=after)
+
+
+def chunks(f: Function, count: int, width: int) -> Iterator[tuple[Value, int]]:
+    """The start and length of each chunk of `count` elements: a main loop, then a remainder."""
+    rest = count % width
+    for start in counted(f, count // width):
+        yield start * width, width
+    if rest:
+        yield f.index(count - rest), rest
+
+
+def counted(f: Function, count: int, unroll: int = 1) -> Iterator[Value]:
+    """Count from zero, unrolled up to `unroll` times. A `for` generates each copy of the body."""
+    if count <= unroll:
+        yield from map(f.index, range(count))
+        return
+    repeats = max(n for n in range(1, unroll + 1) if count % n == 0)
+    with f.loop(0, count, repeats) as first:
+        yield from (first + i for i in range(repeats))

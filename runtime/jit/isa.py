@@ -1,19 +1,16 @@
 """The instruction sets that code is generated for, and the choice among them."""
 
 from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
 
 from axfuse.runtime.environment import forced_isa
+from axfuse.runtime.jit.host import cpu_features
 
 REFERENCE = "reference"
-
-_LLVM_NAMES = {"ASIMDDP": "dotprod", "FMA3": "fma"}
 
 
 @dataclass(frozen=True)
 class Isa:
-    """`lanes` counts the 32-bit numbers in a vector, and `registers` the vectors in the CPU."""
+    """A vector has `lanes` 32-bit lanes, and the CPU has `registers` vector registers."""
 
     name: str
     lanes: int
@@ -23,7 +20,7 @@ class Isa:
 
     @property
     def runs_here(self) -> bool:
-        return _host_features().issuperset(self.features)
+        return all(name in cpu_features() for name in self.features)
 
 
 AVX512 = Isa("avx512", 16, 32, "x86_64", ("avx512f", "avx512bw", "avx512dq", "avx512vl"))
@@ -49,10 +46,3 @@ def select_isa() -> Isa | None:
             f"unset it, or choose from {', '.join(usable)}, {REFERENCE}"
         )
     return ISAS[name or usable[0]]
-
-
-@cache
-def _host_features() -> frozenset[str]:
-    """By LLVM's names. NumPy has asked the CPU already, whereas LLVM would have to be loaded."""
-    found = import_module("numpy._core._multiarray_umath").__cpu_features__
-    return frozenset(_LLVM_NAMES.get(name, name.lower()) for name in found if found[name])

@@ -1,4 +1,4 @@
-"""From LLVM text to object code, and from object code to an address. Callers hold one lock."""
+"""From LLVM text to object code, and from object code to an address. Callers hold `llvm_lock`."""
 
 from functools import cache
 from typing import Any

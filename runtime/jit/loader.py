@@ -1,7 +1,7 @@
-"""Loads plain x86-64 Linux object code without LLVM, which is slow to start and takes tens of MB.
+"""A minimal ELF linker for x86-64 Linux, so that a warm cache never has to load LLVM.
 
-Kernels refer only to their own constants, by distance, so there is little to link. Anything else,
-and any other system, is left to LLVM.
+Loading LLVM takes longer than onnxruntime needs for a small model's first result. Kernels have
+only PC-relative relocations to their own constants; any other object is left to LLVM.
 """
 
 import ctypes
@@ -12,10 +12,10 @@ from functools import cache
 from typing import NamedTuple
 
 _X86_64_ELF = b"\x7fELF\x02\x01", 62
-_PROGRAM, _SYMBOLS, _RELOCATIONS = 1, 2, 4
-_IN_MEMORY = 2
-_RELATIVE_32 = 2
-_FUNCTION = 2
+_SHT_PROGBITS, _SHT_SYMTAB, _SHT_RELA = 1, 2, 4
+_SHF_ALLOC = 2
+_R_X86_64_PC32 = 2
+_STT_FUNC = 2
 
 
 class _Section(NamedTuple):
@@ -32,7 +32,7 @@ class _Section(NamedTuple):
 
 
 def load(code: bytes) -> int | None:
-    """The address of the object's one function, for the life of the process, if it is plain."""
+    """Map the object for good and return its one function's address, or None if unsupported."""
     if sys.platform != "linux" or (code[:6], code[18]) != _X86_64_ELF:
         return None
     if not (linked := _linked(code)):
@@ -43,28 +43,30 @@ def load(code: bytes) -> int | None:
 
 
 def _linked(code: bytes) -> tuple[bytes, int] | None:
-    """Code and constants that work at any page's start, and where the function is in them."""
+    """A position-independent image of code and constants, and the function's offset in it."""
     table, count = struct.unpack_from("<40xQ12xH", code)
     headers = struct.iter_unpack("<IIQQQQIIQQ", code[table : table + 64 * count])
     sections = list(map(_Section._make, headers))
     contents = [code[x.offset : x.offset + x.size] for x in sections]
     image, starts = bytearray(), {}
     for number, section in enumerate(sections):
-        if section.kind == _PROGRAM and section.flags & _IN_MEMORY:
+        if section.kind == _SHT_PROGBITS and section.flags & _SHF_ALLOC:
             image += bytes(-len(image) % max(1, section.alignment))
             starts[number] = len(image)
             image += contents[number]
-    (symbol_table,) = (x for x, y in zip(contents, sections, strict=True) if y.kind == _SYMBOLS)
+    (symbol_table,) = (x for x, y in zip(contents, sections, strict=True) if y.kind == _SHT_SYMTAB)
     symbols = list(struct.iter_unpack("<4xBxHQ8x", symbol_table))
     for section, content in zip(sections, contents, strict=True):
-        if section.kind == _RELOCATIONS and section.target in starts:
+        if section.kind == _SHT_RELA and section.target in starts:
             for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", content):
-                _, home, position = symbols[symbol]
-                if kind != _RELATIVE_32 or home not in starts:
+                _, owner, position = symbols[symbol]
+                if kind != _R_X86_64_PC32 or owner not in starts:
                     return None
                 place = starts[section.target] + offset
-                struct.pack_into("<i", image, place, starts[home] + position + addend - place)
-    entries = [starts[home] + at for info, home, at in symbols if info & 15 == _FUNCTION and home]
+                struct.pack_into("<i", image, place, starts[owner] + position + addend - place)
+    entries = [
+        starts[owner] + at for info, owner, at in symbols if info & 15 == _STT_FUNC and owner
+    ]
     return (bytes(image), entries[0]) if len(entries) == 1 else None
 
 

@@ -15,24 +15,24 @@ import llvmlite
 import numpy as np
 
 from axfuse import ir
-from axfuse.ir.support.threads import fork_safe_lock
 from axfuse.runtime.jit import cache as disk
 from axfuse.runtime.jit import loader
 from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.host import llvm_lock
 from axfuse.runtime.jit.isa import Isa
 from axfuse.runtime.jit.values import Pointer
 
 Generator: TypeAlias = Callable[..., None]
-"""Takes a `Function` and its settings, and fills the function in."""
+"""Called with an empty `Function` and the settings; it emits the function's body."""
 
 _PLATFORM = sys.platform, platform.machine(), llvmlite.__version__
-"""Everything beside the text and the instruction set that decides the object code."""
+"""Part of the cache key: what decides the object code, besides the IR and the instruction set."""
 
-_lock = fork_safe_lock()
-_linked: dict[str, "Kernel"] = {}
+_linked: dict[str, "NativeFunction"] = {}
+"""Code is never unloaded, so each function is linked once in a process."""
 
 
-class Kernel:
+class NativeFunction:
     """Call it with arrays and numbers. It runs without the GIL, and trusts the arrays' sizes."""
 
     def __init__(self, address: int, signature: str) -> None:
@@ -45,13 +45,13 @@ class Kernel:
         return self._call(*_plain(arguments, self._arrays))
 
     def bind(self, *leading: Any) -> Callable[..., Any]:
-        """Fix the first arguments, whose checks then cost nothing at each call."""
+        """Fix the leading arguments, so that they are checked only once."""
         fixed, rest = _plain(leading, self._arrays[: len(leading)]), self._arrays[len(leading) :]
-        # The default keeps the arrays alive for as long as their addresses are.
+        # `_held` keeps the arrays alive, since `fixed` has only their addresses.
         return lambda *arguments, _held=leading: self._call(*fixed, *_plain(arguments, rest))
 
 
-def native(generate: Generator, isa: Isa, *settings: Hashable) -> Kernel:
+def native(generate: Generator, isa: Isa, *settings: Hashable) -> NativeFunction:
     """The kernel that `generate(function, *settings)` describes.
 
     Kernels are cached by the `repr` of their settings and by the generator's and axfuse's
@@ -65,7 +65,7 @@ def native(generate: Generator, isa: Isa, *settings: Hashable) -> Kernel:
     origin = generate.__module__, generate.__qualname__, _version(generate.__module__)
     key = hashlib.sha256(repr((origin, _PLATFORM, isa, settings)).encode()).hexdigest()[:40]
     name = f"{generate.__name__}_{key}"
-    with _lock:
+    with llvm_lock:
         if key not in _linked:
             entry = disk.read(key)
             if entry is None:
@@ -75,19 +75,19 @@ def native(generate: Generator, isa: Isa, *settings: Hashable) -> Kernel:
                 disk.write(key, entry)
             signature, _, code = entry.partition(b"\n")
             address = loader.load(code) or _llvm().link(code, name)
-            _linked[key] = Kernel(address, signature.decode())
+            _linked[key] = NativeFunction(address, signature.decode())
         return _linked[key]
 
 
 def assembly(generate: Generator, isa: Isa, *settings: Hashable) -> str:
     """A kernel's instructions, for any instruction set."""
     text = _generated(generate, isa, *settings).text(generate.__name__)
-    with _lock:
+    with llvm_lock:
         return str(_llvm().assembly(text, isa))
 
 
 def _llvm() -> ModuleType:
-    from axfuse.runtime.jit import llvm  # Slow and large, and a warm cache may do without it.
+    from axfuse.runtime.jit import llvm  # Slow to load, and not needed with a warm cache.
 
     return llvm
 

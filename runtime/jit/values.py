@@ -1,21 +1,23 @@
 """The numbers, vectors and pointers of a function being generated.
 
 Types are NumPy's, and never convert silently: a Python number takes the other operand's dtype,
-and a scalar spreads over a vector. Integers wrap around. Each float operation is one IEEE
+and a scalar is broadcast to a vector. Integers wrap around. Each float operation is one IEEE
 operation, never fused or reordered.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import itertools
+import operator
+import struct
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-if TYPE_CHECKING:
-    from axfuse.runtime.jit.function import Function
+from axfuse.runtime.jit.isa import Isa
 
 Operand: TypeAlias = "Value | int | float | np.number[Any]"
 Index: TypeAlias = "Value | int"
@@ -23,7 +25,7 @@ Index: TypeAlias = "Value | int"
 BOOL = np.dtype(np.bool_)
 
 ROUNDER = 1.5 * 2**23
-"""Adding this rounds a small float32, and leaves the whole number in the sum's lowest bits."""
+"""Adding this rounds a small float32 to an integer, which lands in the mantissa's low bits."""
 
 
 def llvm_type(dtype: np.dtype[Any], lanes: int = 1) -> str:
@@ -32,6 +34,58 @@ def llvm_type(dtype: np.dtype[Any], lanes: int = 1) -> str:
     else:
         element = "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+class Emitter:
+    """Appends LLVM instructions to a function's body. `Function` adds control flow."""
+
+    def __init__(self, isa: Isa) -> None:
+        self.isa = isa
+        self._numbers = itertools.count()
+        self._declarations = ["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"]
+        self._lines: list[str] = []
+
+    def constant(self, number: Any, dtype: DTypeLike, lanes: int = 1) -> Value:
+        kind = np.dtype(dtype)
+        if kind.kind == "f":
+            # LLVM spells every float as the bits of a double.
+            text = "0x" + struct.pack(">d", kind.type(number)).hex()
+        else:
+            text = str(int(kind.type(number) if kind.kind == "b" else operator.index(number)))
+        if lanes > 1:
+            text = f"splat ({llvm_type(kind)} {text})"
+        return Value(self, text, kind, lanes)
+
+    def index(self, position: Index) -> Value:
+        if isinstance(position, Value):
+            return position.astype(np.int64)
+        return self.constant(position, np.int64)
+
+    def intrinsic(self, name: str, dtype: DTypeLike, lanes: int, *arguments: Value) -> Value:
+        """Call one of LLVM's own functions, such as `llvm.cttz.i64`."""
+        result = llvm_type(np.dtype(dtype), lanes)
+        self._declare(f"{result} @{name}({', '.join(x.type for x in arguments)})")
+        call = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        return self.value(call, np.dtype(dtype), lanes)
+
+    def emit(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def assign(self, instruction: str) -> str:
+        """Emit an instruction, and give the name of its result."""
+        name = self._name()
+        self.emit(f"{name} = {instruction}")
+        return name
+
+    def value(self, instruction: str, dtype: np.dtype[Any], lanes: int = 1) -> Value:
+        return Value(self, self.assign(instruction), dtype, lanes)
+
+    def _name(self) -> str:
+        return f"%v{next(self._numbers)}"
+
+    def _declare(self, signature: str) -> None:
+        if (line := f"declare {signature}") not in self._declarations:
+            self._declarations.append(line)
 
 
 def _operation(
@@ -54,7 +108,7 @@ def _operation(
 class Value:
     """A scalar, or a vector of `lanes` numbers. `//` and `%` round towards zero, as in C."""
 
-    function: Function
+    function: Emitter
     text: str
     dtype: np.dtype[Any]
     lanes: int = 1
@@ -95,7 +149,7 @@ class Value:
         return llvm_type(self.dtype, self.lanes)
 
     def matched(self, other: Operand) -> tuple[Value, Value]:
-        """This value and `other`, with one type."""
+        """This value and `other`, broadcast to the same type."""
         if not isinstance(other, Value):
             return self, self.function.constant(other, self.dtype, self.lanes)
         if other.dtype != self.dtype:
@@ -131,7 +185,7 @@ class Value:
         return self._cast(instruction, new, self.lanes)
 
     def view(self, dtype: DTypeLike) -> Value:
-        """The same bits, as more or fewer numbers of another type."""
+        """Reinterpret the bits, which may change the number of lanes."""
         new = np.dtype(dtype)
         return self._cast("bitcast", new, self.lanes * self.dtype.itemsize // new.itemsize)
 
@@ -139,6 +193,10 @@ class Value:
         """A vector of up to 64 conditions as a uint64, with lane 0 in the lowest bit."""
         padded = self.shuffle((min(i, self.lanes) for i in range(64)), self.matched(False)[1])
         return padded._cast("bitcast", np.dtype(np.uint64), 1)
+
+    def any(self) -> Value:
+        """Whether a condition holds in any lane."""
+        return self if self.lanes == 1 else self.bits().differs(0)
 
     def splat(self, lanes: int) -> Value:
         """A scalar in every lane."""
@@ -161,7 +219,7 @@ class Value:
         return self.function.value(text, self.dtype, self.lanes)
 
     def shuffle(self, lanes: Iterable[int], other: Value | None = None) -> Value:
-        """Two or more chosen lanes of this vector, which `other` continues."""
+        """Select two or more lanes from this vector followed by `other`."""
         mask = [f"i32 {lane}" for lane in lanes]
         second = self if other is None else other
         text = f"shufflevector {self}, {second}, <{len(mask)} x i32> <{', '.join(mask)}>"
@@ -178,7 +236,7 @@ class Value:
 class Pointer:
     """Offsets count elements. Nothing is checked, and nothing need be aligned."""
 
-    function: Function
+    function: Emitter
     text: str
     dtype: np.dtype[Any]
 
@@ -215,12 +273,12 @@ class Pointer:
         self.function.emit(f"call void @llvm.prefetch.p0({self}, i32 0, i32 3, i32 1)")
 
     def atomic_load(self) -> Value:
-        """An aligned counter, after which all that its writers stored earlier is visible."""
+        """Load an aligned counter with acquire ordering."""
         text = f"load atomic {llvm_type(self.dtype)}, {self} acquire, align {self.dtype.itemsize}"
         return self.function.value(text, self.dtype)
 
     def atomic_add(self, amount: Value) -> Value:
-        """Add to an aligned counter that threads share, and give what it held before."""
+        """Add to an aligned counter, and return its previous value."""
         return self.function.value(f"atomicrmw add {self}, {amount} acq_rel", self.dtype)
 
     def store(self, value: Value) -> None:
@@ -243,3 +301,23 @@ class Variable:
     @value.setter
     def value(self, new: Value) -> None:
         self.slot.store(new.splat(self.lanes))
+
+
+def subvector(vector: Value, start: int, lanes: int) -> Value:
+    """`lanes` lanes from `start` on. Those past the vector's end are unspecified."""
+    if vector.lanes == 1:
+        return vector.splat(lanes)
+    if lanes == 1:
+        return vector.lane(start)
+    if (start, lanes) == (0, vector.lanes):
+        return vector
+    return vector.shuffle(i % vector.lanes for i in range(start, start + lanes))
+
+
+def concatenate(vectors: Sequence[Value]) -> Value:
+    """No vector may be longer than those before it."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = (len(vectors) + 1) // 2
+    first, second = concatenate(vectors[:half]), concatenate(vectors[half:])
+    return first.shuffle(range(first.lanes + second.lanes), subvector(second, 0, first.lanes))

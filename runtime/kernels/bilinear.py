@@ -8,10 +8,8 @@ import numpy as np
 from axfuse.ir.dialects.vision.geometry import Extent
 from axfuse.ir.dialects.vision.resizing import resized
 from axfuse.ir.types import Array
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit import Function, Isa, Pointer, Value
 from axfuse.runtime.jit.native import address_of, native
-from axfuse.runtime.jit.values import Pointer, Value
 from axfuse.runtime.kernels.taps import equals_opencv, taps
 
 _LOAD = 16
@@ -21,15 +19,12 @@ _BLOCK = 4
 
 
 def resize_bytes(pixels: Array, target: Extent, isa: Isa) -> Array:
-    """`resized` for uint8. The result's pixels may have a gap between them."""
+    """`resized` for uint8. The result may be a view whose pixels are four bytes apart."""
     return _resizer(pixels.shape, pixels.strides, target, isa)(pixels)
 
 
 class _Resizer:
-    """Proving that the kernel equals OpenCV takes a while, so it waits for a size to recur.
-
-    The process's first size is proved at once, while no model's weights share the probe's memory.
-    """
+    """Checking the kernel against OpenCV costs several resizes, so it waits for a size to recur."""
 
     def __init__(
         self, shape: tuple[int, ...], strides: tuple[int, ...], target: Extent, isa: Isa
@@ -37,16 +32,16 @@ class _Resizer:
         self.extent, self.target, self.isa = (shape[1], shape[0]), target, isa
         self.channels = shape[2] if len(shape) == 3 else 1
         packed = strides[1:] == (self.channels, 1) and strides[0] >= shape[1] * self.channels
-        self.suits = packed and self.channels in (3, 4) and shape[1] >= _LOAD
-        self.due = _resizer.cache_info().currsize == 0
+        self.supported = packed and self.channels in (3, 4) and shape[1] >= _LOAD
+        self.seen = False
 
     def __call__(self, pixels: Array) -> Array:
-        due, self.due = self.due, True
-        return self.run(pixels) if due and self.is_exact else resized(pixels, self.target)
+        seen, self.seen = self.seen, True
+        return self.run(pixels) if seen and self.is_exact else resized(pixels, self.target)
 
     @cached_property
     def is_exact(self) -> bool:
-        return self.suits and equals_opencv(self.run, self.extent, self.channels, self.target)
+        return self.supported and equals_opencv(self.run, self.extent, self.channels, self.target)
 
     def run(self, pixels: Array) -> Array:
         width, height = self.target
@@ -75,7 +70,7 @@ def blend(f: Function, channels: int) -> None:
     rows, starts, weights = f.pointer(np.int32), f.pointer(np.int32), f.pointer(np.int16)
     height, width, last, row_bytes, source, pitch = (f.scalar(np.int64) for _ in range(6))
     spare, result = f.pointer(np.uint8), f.pointer(np.uint8)
-    # Nothing follows the last row, so it is read from a copy with room behind it.
+    # A load could run past the end of the image, so the last row is read from a padded copy.
     last_row = f.at(source + last * pitch, np.uint8)
     with f.loop(row_bytes) as i:
         spare[i] = last_row[i]
@@ -85,19 +80,20 @@ def blend(f: Function, channels: int) -> None:
 
     def sources(y: Value) -> tuple[Pointer, Pointer]:
         first, second = (rows[y * 4 + i].astype(np.int64) for i in (0, 1))
-        # A row that has no share is not fetched.
+        # A row whose weight is zero is not fetched.
         return row_at(first), row_at(rows[y * 4 + 3].equals(0).where(first, second))
 
     with f.loop(height) as y:
         (upper, lower), coming = sources(y), sources((y + 1).minimum(height - 1))
         shares = rows[y * 4 + 2], rows[y * 4 + 3]
         with f.loop(0, width, _BLOCK) as x:
-            for row in coming:  # A downscale skips rows, which the CPU cannot foresee.
+            for row in coming:  # A downscale skips rows, which defeats the hardware prefetcher.
                 (row + starts[x]).prefetch()
             parts = []
             for row, share in zip((upper, lower), shares, strict=True):
                 pairs = (
-                    _across(row, starts + x + i, weights + (x + i) * 8, channels) for i in (0, 2)
+                    _blend_columns(row, starts + x + i, weights + (x + i) * 8, channels)
+                    for i in (0, 2)
                 )
                 # OpenCV drops these bits, in this order, to stay within 16-bit lanes.
                 level = (next(pairs).shuffle(range(16), next(pairs)) >> 4).astype(np.int16)
@@ -106,7 +102,7 @@ def blend(f: Function, channels: int) -> None:
             (result + (y * width + x) * 4).store(((parts[0] + parts[1] + 2) >> 2).astype(np.uint8))
 
 
-def _across(row: Pointer, starts: Pointer, weights: Pointer, channels: int) -> Value:
+def _blend_columns(row: Pointer, starts: Pointer, weights: Pointer, channels: int) -> Value:
     """Two result pixels of one row, each blended from a source pixel and its right neighbour."""
     first, second = ((row + starts[i]).load(_LOAD) for i in (0, 1))
     both = first.shuffle(range(2 * _LOAD), second)

@@ -10,16 +10,14 @@ import numpy as np
 
 from axfuse.ir.dialects.fused.decode import AnchorGroup, DecodeSurvivors, Gate, RankCodes
 from axfuse.ir.types import Array
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit import Function, Isa, Pointer, Value
 from axfuse.runtime.jit.native import native
-from axfuse.runtime.jit.values import Pointer, Value
 
 _BYTES = 32
 
 
 class _Run(NamedTuple):
-    """Neighbouring channels of one buffer, which stand from `position` on in a list of cells."""
+    """Consecutive channels of one buffer. `position` is the first one's index among the cells."""
 
     buffer: int
     channel: int
@@ -28,7 +26,7 @@ class _Run(NamedTuple):
 
 
 class _Shape(NamedTuple):
-    """What the code for one group depends on. Thresholds are data, so retuning compiles nothing."""
+    """A group's compile-time parameters. Thresholds are arguments, so retuning compiles nothing."""
 
     anchors: int
     buffers: tuple[int, ...]
@@ -36,10 +34,10 @@ class _Shape(NamedTuple):
     cells: tuple[_Run, ...]
 
 
-def tail_kernel(tail: DecodeSurvivors, isa: Isa) -> Callable[..., Any]:
-    count = tail.buffer_count
-    scanner = _Scanner(tail.groups, tail.gates, count, isa)
-    return lambda *inputs: tail.decode(*scanner.survivors(inputs[:count]), inputs[count:])
+def decode_kernel(fused: DecodeSurvivors, isa: Isa) -> Callable[..., Any]:
+    count = fused.buffer_count
+    scanner = _Scanner(fused.groups, fused.gates, count, isa)
+    return lambda *inputs: fused.decode(*scanner.survivors(inputs[:count]), inputs[count:])
 
 
 def rank_kernel(classifier: RankCodes, isa: Isa) -> Callable[..., Any]:
@@ -49,7 +47,7 @@ def rank_kernel(classifier: RankCodes, isa: Isa) -> Callable[..., Any]:
 
 
 class _Scanner(threading.local):
-    """Each thread has its own, and what it finds lasts until that thread's next call."""
+    """Results are views of thread-local buffers, valid until that thread's next call."""
 
     def __init__(
         self, groups: Sequence[AnchorGroup], gates: Sequence[Sequence[Gate]], buffers: int, isa: Isa
@@ -145,8 +143,7 @@ def _any_within(run: _Run, pixel: Pointer, low: Pointer, high: Pointer) -> Value
         lowest, highest = ((bound + (run.position + start)).load(lanes) for bound in (low, high))
         return (codes >= lowest) & (codes <= highest)
 
-    hits = reduce(or_, map(within, starts))
-    return hits if lanes == 1 else hits.bits().differs(0)
+    return reduce(or_, map(within, starts)).any()
 
 
 def _length(runs: Sequence[_Run]) -> int:

@@ -11,11 +11,11 @@ from axfuse.ir.dialects.vision.boxes import Nms
 from axfuse.ir.operator import Operator
 from axfuse.runtime import emulator
 from axfuse.runtime.jit.isa import Isa, select_isa
-from axfuse.runtime.kernels.decode import rank_kernel, tail_kernel
+from axfuse.runtime.kernels.decode import decode_kernel, rank_kernel
 from axfuse.runtime.kernels.nms import nms_kernel
 from axfuse.runtime.kernels.opencl.devices import select_program
-from axfuse.runtime.kernels.opencl.preprocess import opencl_head_kernel
-from axfuse.runtime.kernels.preprocess import chain_kernel, head_kernel
+from axfuse.runtime.kernels.opencl.preprocess import opencl_kernel
+from axfuse.runtime.kernels.preprocess import chain_kernel, image_to_device_kernel
 from axfuse.runtime.kernels.transfers import depad_dequantize_kernel, quantize_pad_kernel
 from axfuse.runtime.scheduler.scheduler import ScheduledSegment
 
@@ -23,12 +23,12 @@ Step: TypeAlias = Callable[..., Any]
 
 # Exact classes only: a subclass may mean something else.
 _KERNELS: Mapping[type[Operator], Callable[[Any, Isa], Step]] = {
-    DeviceSegment: lambda segment, isa: emulator.load(segment),  # Of no model, so on no board.
+    DeviceSegment: lambda segment, isa: emulator.load(segment),  # One that no scheduler manages.
     ImageChain: chain_kernel,
-    ImageToDevice: head_kernel,
+    ImageToDevice: image_to_device_kernel,
     QuantizePad: quantize_pad_kernel,
     DepadDequantize: depad_dequantize_kernel,
-    DecodeSurvivors: tail_kernel,
+    DecodeSurvivors: decode_kernel,
     RankCodes: rank_kernel,
     Nms: nms_kernel,
 }
@@ -39,6 +39,6 @@ def select_kernel(operator: Operator) -> Step:
     if isinstance(operator, Segment) and (binding := operator.binding):
         return ScheduledSegment(binding, (id(binding.segment), select_isa()))
     if type(operator) is ImageToDevice and (program := select_program(operator.policy)):
-        return opencl_head_kernel(operator, program)
+        return opencl_kernel(operator, program)
     make = _KERNELS.get(type(operator))
     return make(operator, isa) if make and (isa := select_isa()) else operator

@@ -1,7 +1,7 @@
 """Reduces an image's pixel steps to one bilinear resize and plain addressing.
 
-Swapping red and blue, adding a border and cropping are only noted, and the pass that writes the
-result applies them as it reads. Steps that don't fit this form run first, as they are.
+Swapping red and blue, adding a border and cropping become index arithmetic in the pass that writes
+the result. Steps that don't fit this form run first, as they are.
 """
 
 from functools import lru_cache
@@ -43,7 +43,7 @@ class Framer:
     def __call__(self, image: Image) -> tuple[Image, Framing] | None:
         """The image after the steps that must run first, and the others as a framing.
 
-        None when tables cannot take the image.
+        None unless the image is uint8 HWC, which the lookup tables need.
         """
         if image.dtype != np.uint8 or image.layout != "HWC" or image.channels > 4:
             return None

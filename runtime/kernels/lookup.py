@@ -1,4 +1,4 @@
-"""Writes a framed image through a table for each channel."""
+"""Applies a `Framing` and a lookup table for each channel, in one pass over the pixels."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -9,8 +9,7 @@ import numpy as np
 from axfuse.ir.dialects.fused.preprocess import Sampling
 from axfuse.ir.dialects.vision.image import Image
 from axfuse.ir.types import Array
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit import Function, Isa
 from axfuse.runtime.jit.native import address_of, native
 from axfuse.runtime.kernels.bilinear import resize_bytes
 from axfuse.runtime.kernels.framing import Framing
@@ -38,7 +37,7 @@ class LookUp:
         self._kernel = lru_cache(maxsize=64)(self._bind)
 
     def fill(self, framing: Framing, target: Array) -> None:
-        """Write the border, and whatever the image will cover."""
+        """Fill all of `target` with the border colour."""
         fill = [framing.fill[sampling.channel] for sampling in self.samplings]
         target[:] = np.tile(self.tables[range(len(fill)), fill], (target.shape[1], 1))
 
@@ -47,7 +46,7 @@ class LookUp:
         if framing.size != image.extent:
             pixels = resize_bytes(pixels, framing.size, self.isa)
         pixels = pixels if pixels.ndim == 3 else pixels[..., None]
-        if not 0 < pixels.strides[1] <= 4:  # Each step between pixels would need its own code.
+        if not 0 < pixels.strides[1] <= 4:  # Each pixel stride would compile a new kernel.
             pixels = np.ascontiguousarray(pixels)
         kernel = self._kernel(framing, pixels.strides, target.shape, target.strides)
         kernel(address_of(pixels), address_of(target))
@@ -82,16 +81,13 @@ def _covered(start: int, step: int, size: int, count: int) -> range:
 
 
 def look_up(f: Function, itemsize: int, steps: Sequence[tuple[int, int]]) -> None:
-    """`steps` has each channel's bytes from pixel to pixel. Sizes are data."""
+    """`steps` has each channel's source and target pixel strides. Sizes are arguments."""
     entry = np.dtype(f"uint{8 * itemsize}")
-    tables, sweeps, height = (
-        f.pointer(np.uint8).view(entry),
-        f.pointer(np.int64),
-        f.scalar(np.int64),
-    )
+    tables = f.pointer(np.uint8).view(entry)
+    sweeps, height = f.pointer(np.int64), f.scalar(np.int64)
     source, target = (f.at(f.scalar(np.int64), np.uint8) for _ in range(2))
     fields = len(_Sweep._fields)
-    # Rows come first, so that all the channels find a row in the cache.
+    # Rows are the outer loop, so that a row stays in cache for all its channels.
     with f.loop(height) as y:
         for channel, (source_step, target_step) in enumerate(steps):
             sweep: Any = _Sweep._make(sweeps[channel * fields + i] for i in range(fields))

@@ -7,8 +7,7 @@ import numpy as np
 
 from axfuse.ir.dialects.vision.boxes import Nms
 from axfuse.ir.types import Array
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit import Function, Isa
 from axfuse.runtime.jit.native import native
 
 

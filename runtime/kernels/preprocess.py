@@ -9,27 +9,27 @@ import numpy as np
 
 from axfuse.ir.dialects.fused.preprocess import ImageChain, ImageToDevice, Sampling
 from axfuse.ir.dialects.vision.image import labelled
-from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit import Isa
 from axfuse.runtime.kernels.framing import Framer, Framing
 from axfuse.runtime.kernels.lookup import LookUp
 
 
-def head_kernel(head: ImageToDevice, isa: Isa) -> Callable[[Any], Any]:
+def image_to_device_kernel(fused: ImageToDevice, isa: Isa) -> Callable[[Any], Any]:
     """Only the device reads the result, so each thread keeps one buffer with its border filled."""
-    frame, look_up = Framer(head.chain), LookUp(head.samplings, head.tables, isa)
+    frame, look_up = Framer(fused.chain), LookUp(fused.samplings, fused.tables, isa)
 
     class Target(threading.local):
         def __init__(self) -> None:
-            self.buffer = head.info.blank()
-            self.interior = self.buffer[head.info.interior][0]
+            self.buffer = fused.info.blank()
+            self.interior = self.buffer[fused.info.interior][0]
             self.framing: Framing | None = None
 
     target = Target()
 
     def write(source: Any) -> Any:
-        image = head.enter(source)
-        if not (framed := frame(image)) or not head.takes(framed[1].extent, framed[0].channels):
-            return head.apply(image)  # Unfused, which also words any error.
+        image = fused.enter(source)
+        if not (framed := frame(image)) or not fused.takes(framed[1].extent, framed[0].channels):
+            return fused.apply(image)  # The unfused path, which also raises any error.
         image, framing = framed
         if framing != target.framing:
             look_up.fill(framing, target.interior)

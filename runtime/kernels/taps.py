@@ -11,12 +11,12 @@ from axfuse.ir.types import Array
 
 _ONE = 1 << 11
 _NOISE_PERIOD = 262_147  # A prime, so that no two rows are alike.
-_TELLING_PROBE = 1024
+_SMALLEST_PROBE = 1024
 """Fewer values than this could agree by chance."""
 
 
 def taps(extent: Extent, target: Extent) -> tuple[Array, Array]:
-    """Those of each row, and of each column, of the resized image."""
+    """The taps of each row, and of each column, of the resized image."""
     rows, columns = _centres(extent[1], target[1]), _centres(extent[0], target[0])
     # Beyond the edge, OpenCV takes a column whole but blends a row with itself, which rounds.
     return _blend(rows, extent[1]), _blend(columns.clip(0, extent[0] - 1), extent[0])
@@ -25,8 +25,8 @@ def taps(extent: Extent, target: Extent) -> tuple[Array, Array]:
 def equals_opencv(
     resize: Callable[[Array], Array], extent: Extent, channels: int, target: Extent
 ) -> bool:
-    """Some builds of OpenCV hand some geometries to a vendor's code, which rounds differently."""
-    if target[0] * target[1] * channels < _TELLING_PROBE:
+    """Compares on noise. For some sizes, OpenCV may call vendor code that rounds differently."""
+    if target[0] * target[1] * channels < _SMALLEST_PROBE:
         return False
     period = np.frombuffer(Random(0).randbytes(_NOISE_PERIOD), np.uint8)
     noise = np.resize(period, (*extent[::-1], channels))
@@ -34,7 +34,7 @@ def equals_opencv(
 
 
 def _centres(size: int, target: int) -> Array:
-    """Each operation and its precision are OpenCV's."""
+    """The source coordinate of each result pixel, with OpenCV's operations and precision."""
     return ((np.arange(target) + 0.5) * (1 / (target / size)) - 0.5).astype(np.float32)
 
 

@@ -7,13 +7,10 @@ import numpy as np
 
 from axfuse.ir.dialects.fused.transfers import DepadDequantize, QuantizePad
 from axfuse.ir.types import Array, Padding
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.isa import Isa
-from axfuse.runtime.jit.loops import chunks
+from axfuse.runtime.jit import ROUNDER, Function, Isa, Pointer, Value, chunks
 from axfuse.runtime.jit.native import native
-from axfuse.runtime.jit.values import ROUNDER, Pointer, Value
 
-# So many channels of a pixel cross between the layouts together, in one lane.
+# This many channels of a pixel are transposed together, as the bytes of one int32 lane.
 _WORD = 4
 
 
@@ -26,7 +23,7 @@ def quantize_pad_kernel(transfer: QuantizePad, isa: Isa) -> Callable[[Array], Ar
     def run(x: Array) -> Array:
         buffer = info.blank()
         if x.shape != shape or kernel(np.ascontiguousarray(x), buffer, scale, zero_point):
-            return transfer(x)  # It words the error.
+            return transfer(x)  # The operator raises the error.
         return buffer
 
     return run
@@ -60,9 +57,7 @@ def quantize(f: Function, shape: tuple[int, ...], padding: Padding) -> None:
         for i, (reals, scale, zero_point) in enumerate(channels):
             scaled = reals.load(lanes) / scale
             unordered = scaled.differs(scaled)
-            nans.value += (unordered if lanes == 1 else unordered.bits().differs(0)).astype(
-                np.int64
-            )
+            nans.value += unordered.any().astype(np.int64)
             whole = scaled.maximum(-512).minimum(512) + ROUNDER - ROUNDER
             codes = (whole + zero_point).maximum(-128).minimum(127).astype(np.int32)
             words |= (codes & 0xFF) << 8 * i

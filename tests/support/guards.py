@@ -5,7 +5,8 @@ from unittest.mock import patch
 import numpy as np
 
 from axfuse.runtime.emulator.buffers import CACHE_LINE, aligned, round_up
-from axfuse.runtime.emulator.run import executable as engine
+from axfuse.runtime.emulator.plan import allocation
+from axfuse.runtime.emulator.run import executable
 
 GUARD = 4096
 MARK = 0x5B
@@ -36,14 +37,14 @@ class Guards:
 
 def eager(segment, isa):
     """The segment, loaded so that it uses every thread however little work it has."""
-    with patch.object(engine, "WORK_PER_THREAD", 1):
-        return engine.NativeSegment(segment, isa)
+    with patch.object(executable, "WORK_PER_THREAD", 1):
+        return executable.NativeSegment(segment, isa)
 
 
 def run_guarded(run, buffers, guards):
     """Guards surround each input, each output, the arena and each thread's scratch."""
     inputs = list(map(guards.copy, buffers))
-    with patch.object(engine, "aligned", guards.allocate):
+    with patch.object(executable, "aligned", guards.allocate):
         result = run(*inputs)
     guards.assert_intact()
     assert all(map(np.array_equal, inputs, buffers)), "a kernel wrote to an input"
@@ -61,8 +62,8 @@ def run_spaced(segment, buffers, isa):
         layouts.append(offsets)
         return offsets, end
 
-    with patch.object(engine, "share_memory", spaced):
-        run = engine.NativeSegment(segment, isa)
+    with patch.object(allocation, "share_memory", spaced):
+        run = executable.NativeSegment(segment, isa)
     result = run_guarded(run, buffers, Guards())
     for memory, offsets in zip(run._idle_workspaces[0], layouts, strict=False):
         for buffer, offset in offsets.items():

@@ -19,7 +19,8 @@ from axfuse.ir.types import Array, TensorType, tensor
 class AnchorGroup:
     """Anchors that read the same channels, each at its own pixel, and compute their rows alike.
 
-    A cell is one code that each anchor reads. `values[cell, code + 128]` is what it stands for.
+    A cell is a (buffer, channel) pair that each anchor reads one int8 code from.
+    `values[cell, code + 128]` is that code's float value.
     """
 
     anchors: NDArray[np.int64]
@@ -27,7 +28,6 @@ class AnchorGroup:
     pixels: dict[int, NDArray[np.int64]]
     """For each buffer that the group reads, where each anchor's pixel starts in it."""
     cells: tuple[tuple[int, int], ...]
-    """The buffer and channel of each."""
     values: NDArray[np.float32]
     program: HostSegment | None
     """From cells and constants to rows. None when the cells are the rows already."""
@@ -54,7 +54,7 @@ class AnchorGroup:
 
 @dataclass(frozen=True, eq=False)
 class Gate:
-    """An anchor passes when the code of any of `cells` lies from its `low` to its `high`."""
+    """An int8 pre-filter. An anchor passes if any of `cells` has a code in its `low..high`."""
 
     cells: tuple[int, ...]
     low: NDArray[np.int8]
@@ -108,7 +108,7 @@ class SoftmaxTopK(Primitive):
 
 
 class RankCodes(Primitive):
-    """A classifier's ranking, straight from the device's buffers. Its scores are one anchor."""
+    """A classifier's ranking from the device's buffers. It reads the scores as one anchor."""
 
     ranking: TopK | SoftmaxTopK
     group: AnchorGroup = field(repr=False)

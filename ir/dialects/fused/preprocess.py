@@ -38,12 +38,12 @@ class ImageChain(Primitive, ImageOperator):
         return (reduce(lambda so_far, step: step.infer(so_far)[0], self.steps, x),)
 
     def levels(self, channels: int) -> Image:
-        """What the arithmetic makes of an image with one column, whose row `v` holds only `v`."""
+        """The lookup tables, as an image of one column: row `v` is the result for value `v`."""
         ramp = np.arange(256, dtype=np.uint8).repeat(channels).reshape(256, 1, channels)
         before = list(takewhile(lambda step: not isinstance(step, PerChannel), self.steps))
         colors = [step.dst for step in before if isinstance(step, ColorConvert)]
         image = Image.from_array(ramp, colors[-1]) if colors else labelled(ramp, "", "HWC")
-        # A later swap of channels takes their tables along.
+        # A later channel swap must permute the tables too.
         steps = tuple(x for x in self.steps[len(before) :] if not isinstance(x, Reframing))
         result: Image = ImageChain(steps).apply(image)
         return result
@@ -61,7 +61,7 @@ class Sampling:
 
 
 class ImageToDevice(Primitive, ImageOperator):
-    """From a frame to the device's padded buffer: `chain`, and then the model's own `entrance`.
+    """From a frame to the device's padded buffer: `chain`, and then the operators in `entrance`.
 
     When the chain's pixel steps leave a uint8 image of `extent` and `channels`, device channel `c`
     is `tables[c]` of the pixels that `samplings[c]` picks. The kernel works that way.
@@ -75,7 +75,7 @@ class ImageToDevice(Primitive, ImageOperator):
     samplings: tuple[Sampling, ...] = field(repr=False)
     tables: Array = field(repr=False)
     policy: str = field(default="cpu", repr=False)
-    """Where its kernel runs, as `optimized()` was told."""
+    """The policy given to `optimized()`, which decides where the kernel runs."""
 
     def takes(self, extent: Extent, channels: int) -> bool:
         return extent == self.extent and channels == self.channels

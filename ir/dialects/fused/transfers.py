@@ -1,4 +1,4 @@
-"""The steps to and from the device, with no array in between."""
+"""Transfers to and from the device, fused so that they need no intermediate array."""
 
 from dataclasses import field
 

@@ -1,8 +1,8 @@
-"""The input rows under a band of output rows, copied to where a sliding window reads them best.
+"""Packs the input rows that a band of output rows needs into scratch memory.
 
-The copy has the window's border, whole vectors of channels and the number type that the kernel
-multiplies, and it stays in cache. So inner loops have no edge cases and fixed strides, and
-tensors need no borders of their own.
+The copy has the window's padding, whole vectors of channels and the element type that the kernel
+multiplies, and it stays in cache. So inner loops have fixed strides and no edge cases, and tensors
+need no padding of their own.
 """
 
 from collections.abc import Iterator
@@ -15,20 +15,18 @@ import numpy as np
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.types import Array
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
-from axfuse.runtime.emulator.kernel import Task, Tensor, part
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.loops import chunks, counted
-from axfuse.runtime.jit.values import Index, Pointer, Value
+from axfuse.runtime.emulator.kernel import Task, Tensor
+from axfuse.runtime.jit import Function, Index, Pointer, Value, chunks, counted, subvector
 
 BAND_BYTES = 32 * 1024
 
 WORD = 4
-"""The bytes in a lane. Up to so many numbers may be read beyond a band's last pixel."""
+"""The bytes in a lane. A kernel may read this many elements past a band's last pixel."""
 
 
 @dataclass(frozen=True)
 class Pixel:
-    """How a band holds a pixel: as `depth` numbers, each a code plus `shift`."""
+    """A packed pixel's format: `depth` elements, each a code plus `shift`."""
 
     dtype: type[np.integer]
     depth: int
@@ -37,7 +35,7 @@ class Pixel:
 
 @dataclass(frozen=True)
 class Band:
-    """Serves `rows` by `columns` outputs, which may reach beyond the result's edges."""
+    """The packed input for `rows` by `columns` outputs, which may overhang the result's edges."""
 
     window: Window
     source: tuple[int, ...]
@@ -55,7 +53,7 @@ class Band:
         height, width = window.output_size(source.size)
         if not rows:
             row_bytes = source.size[1] * pixel.depth * np.dtype(pixel.dtype).itemsize
-            # Bands overlap, and one row of a wide tensor would be mostly overlap.
+            # Adjacent bands copy the same halo rows, so very short bands waste time.
             most = max(BAND_BYTES // (row_bytes * window.strides[0]), window.kernel[0])
             rows = ceil_div(height, ceil_div(height, most))
         pitch = source.strides[2]
@@ -105,7 +103,7 @@ class Band:
         return [source, constant(blank), scratch(dtype, self.height * self.width * depth + WORD)]
 
     def fill(self, f: Function, task: Task) -> Pointer:
-        """Take the band's operands, and copy the task's rows."""
+        """Consume the operands that `operands` listed, and pack the task's input rows."""
         source = task.tensor()
         blank, band = task.array(self.pixel.dtype), task.array(self.pixel.dtype)
         top, left = self.window.pads[0], min(self.window.pads[1], self.width)
@@ -143,8 +141,8 @@ class Band:
     def _convert(self, f: Function, codes: Pointer, to: Pointer, size: int, room: int) -> None:
         lanes = self._lanes(f)
         for start, count in chunks(f, size, lanes):
-            # Spare channels meet weights of zero, so they may hold anything.
-            vector = part((codes + start).load(count), 0, min(lanes, count + room - size))
+            # Padding channels have weights of zero, so they may hold anything.
+            vector = subvector((codes + start).load(count), 0, min(lanes, count + room - size))
             to[start] = self._converted(vector)
 
     def _converted(self, codes: Value) -> Value:

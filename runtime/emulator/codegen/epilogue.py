@@ -10,19 +10,27 @@ import numpy as np
 from axfuse.ir.dialects.device.formula import EXP2_COEFFICIENTS, EXP2_LIMIT, Formula, Operand
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up
 from axfuse.runtime.emulator.codegen.ranges import fits_int32
-from axfuse.runtime.emulator.kernel import Task, Tensor, joined, part
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.loops import chunks, counted
-from axfuse.runtime.jit.values import ROUNDER, Index, Pointer, Value
+from axfuse.runtime.emulator.kernel import Task, Tensor
+from axfuse.runtime.jit import (
+    ROUNDER,
+    Function,
+    Index,
+    Pointer,
+    Value,
+    chunks,
+    concatenate,
+    counted,
+    subvector,
+)
 
 Reader: TypeAlias = Callable[[Value, Value, int], Value]
-"""Gives a formula's input at a column: from a channel on, at least so many numbers."""
+"""`read(column, channel, count)` loads at least `count` channels of one of a formula's inputs."""
 
 VECTORS = 8
-"""A formula is one long chain of steps, so this many vectors go through it side by side."""
+"""A formula is one long dependency chain, so this many vectors are interleaved to hide latency."""
 
 GROUPS = 16
-"""So many groups of `VECTORS` have their powers computed before the rest of the formula."""
+"""A formula with `exp2` is split into two loops, each over this many groups of `VECTORS`."""
 
 
 def _exp2(x: Value) -> Value:
@@ -101,7 +109,7 @@ class Epilogue:
     def evaluate(
         self, inputs: Sequence[Value], constants: Sequence[Value], power: Value | None = None
     ) -> list[Value]:
-        """All the registers; LLVM drops those that go unused. `power` stands for `power_step`."""
+        """Every step's value; LLVM drops unused ones. `power` is the result of `power_step`."""
         registers = [x.astype(np.float32) for x in inputs]
         for step, (operation, operands) in enumerate(self.steps):
             if power is not None and step == self.power_step:
@@ -117,7 +125,7 @@ class Epilogue:
 
 @dataclass(frozen=True)
 class Writer:
-    """An epilogue inside a kernel."""
+    """An epilogue bound to its operands, inside a kernel."""
 
     f: Function
     epilogue: Epilogue
@@ -149,7 +157,7 @@ class Writer:
         table = (
             self.constants + channel + k * epilogue.channels for k in range(epilogue.constants)
         )
-        constants = [joined([part(x.load(count), 0, lanes)] * pixels) for x in table]
+        constants = [concatenate([subvector(x.load(count), 0, lanes)] * pixels) for x in table]
 
         def columns(group: Value) -> list[Value]:
             each = [group * pixels + i for i in range(pixels)]
@@ -159,7 +167,9 @@ class Writer:
 
         def evaluate(group: Value, power: Value | None = None) -> list[Value]:
             inputs = [
-                joined([part(read(column, channel, count), 0, lanes) for column in columns(group)])
+                concatenate(
+                    [subvector(read(column, channel, count), 0, lanes) for column in columns(group)]
+                )
                 for read in readers
             ]
             return epilogue.evaluate(inputs, constants, power)
@@ -167,14 +177,14 @@ class Writer:
         def finish(group: Value, power: Value | None = None) -> None:
             codes = epilogue.codes(evaluate(group, power)[-1])
             for i, column in enumerate(columns(group)):
-                line.pixel(column)[channel] = part(codes, i * lanes, count)
+                line.pixel(column)[channel] = subvector(codes, i * lanes, count)
 
         groups, size = ceil_div(epilogue.width, pixels), pixels * lanes
         if epilogue.power_step is None:
             for group in counted(f, groups):
                 finish(group)
             return
-        # Two short chains of steps fit the registers, and overlap, better than a long one.
+        # Loop fission: two short dependency chains spill less and pipeline better than one.
         powers = f.local(np.float32, GROUPS * size)
         with f.loop(0, groups, GROUPS) as first:
             length = (groups - first).minimum(GROUPS)

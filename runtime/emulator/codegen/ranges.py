@@ -1,4 +1,4 @@
-"""How large a formula's result can be, which tells whether it needs clamping as a float."""
+"""Interval analysis of a formula, to omit the float clamp before converting its result to int."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ CODE: Range = (-128, 127)
 LARGEST = 2.0**100
 """Far enough below float32's limit that rounding cannot reach it."""
 SLACK = 2.0**-22
-"""More than one float32 operation rounds by, relative to its result."""
+"""A bound on the relative rounding error of one float32 operation."""
 
 _EXTREME_AT_CORNERS: Mapping[str, Callable[[float, float], float]] = {
     "add": operator.add,
@@ -48,5 +48,5 @@ def _result(operation: str, *operands: Range) -> Range:
         return -math.inf, math.inf
     corners = [_EXTREME_AT_CORNERS[operation](*pair) for pair in itertools.product(*operands)]
     low, high = min(corners), max(corners)
-    # The last term covers rounding near zero, where float32 has fewer digits.
+    # The last term covers the rounding of subnormal numbers.
     return low - abs(low) * SLACK - 2.0**-126, high + abs(high) * SLACK + 2.0**-126

@@ -1,26 +1,20 @@
-"""The one primitive that differs between CPUs: a dot product within each 32-bit lane."""
+"""Each instruction set's dot product within a 32-bit lane."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
-from axfuse.runtime.jit.isa import Isa
-from axfuse.runtime.jit.values import Value
+from axfuse.runtime.jit import Isa, Value
 
 
 @dataclass(frozen=True)
 class Dot:
-    """Multiplies the activations and weights that fill a lane, and adds them to an int32.
-
-    Nothing saturates. `instruction` does it on CPUs with `feature`, and plain IR anywhere else.
-    """
+    """Multiplies the activations and weights that fill a lane, and adds them without saturating."""
 
     activation: type[np.integer]
     weight: type[np.integer]
-    feature: str = ""
-    instruction: Callable[[Value, Value, Value], Value] | None = None
+    instruction: Callable[[Value, Value, Value], Value]
 
     @property
     def group(self) -> int:
@@ -34,12 +28,7 @@ class Dot:
 
     def __call__(self, total: Value, activations: Value, weights: Value) -> Value:
         """All three are int32 vectors."""
-        if self.instruction and self.feature in total.function.isa.features:
-            return self.instruction(total, activations, weights)
-        x, w = activations.view(self.activation), weights.view(self.weight)
-        products = x.astype(np.int32) * w.astype(np.int32)
-        places = (range(i, products.lanes, self.group) for i in range(self.group))
-        return total + reduce(lambda a, b: a + b, map(products.shuffle, places))
+        return self.instruction(total, activations, weights)
 
 
 def _vpdpbusd(total: Value, x: Value, w: Value) -> Value:
@@ -57,15 +46,22 @@ def _sdot(total: Value, x: Value, w: Value) -> Value:
     return total.function.intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", np.int32, 4, *operands)
 
 
-_DOTS = {
-    "avx512vnni": Dot(np.uint8, np.int8, "avx512vnni", _vpdpbusd),
+def _portable(total: Value, x: Value, w: Value) -> Value:
+    x, w = x.view(np.int16), w.view(np.int16)
+    products = x.astype(np.int32) * w.astype(np.int32)
+    even, odd = (products.shuffle(range(i, products.lanes, 2)) for i in (0, 1))
+    return total + (even + odd)
+
+
+DOTS = {
+    "avx512vnni": Dot(np.uint8, np.int8, _vpdpbusd),
     # Without VNNI, the multiply of bytes saturates, so its operands are widened.
-    "avx512": Dot(np.int16, np.int16, "avx512bw", _vpmaddwd),
-    "avx2": Dot(np.int16, np.int16, "avx2", _vpmaddwd),
-    "neondot": Dot(np.int8, np.int8, "dotprod", _sdot),
-    "generic": Dot(np.int16, np.int16),
+    "avx512": Dot(np.int16, np.int16, _vpmaddwd),
+    "avx2": Dot(np.int16, np.int16, _vpmaddwd),
+    "neondot": Dot(np.int8, np.int8, _sdot),
+    "generic": Dot(np.int16, np.int16, _portable),
 }
 
 
 def dot_of(isa: Isa) -> Dot:
-    return _DOTS[isa.name]
+    return DOTS[isa.name]

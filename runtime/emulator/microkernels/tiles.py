@@ -1,4 +1,4 @@
-"""The matrix product inside every dense convolution, one tile of registers at a time."""
+"""The GEMM microkernel of dense convolutions: one register tile of accumulators at a time."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,23 +9,21 @@ import numpy as np
 from axfuse.ir.types import Array
 from axfuse.runtime.emulator.buffers import CACHE_LINE, ceil_div, round_up, zero_padded
 from axfuse.runtime.emulator.microkernels.dot import dot_of
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.isa import Isa
-from axfuse.runtime.jit.values import Index, Pointer
+from axfuse.runtime.jit import Function, Index, Isa, Pointer
 
 Term: TypeAlias = tuple[Pointer, Pointer]
-"""One word of the first pixel's activations, and a word for each channel's weights."""
+"""One step of the reduction: the first pixel's word of activations, and each channel's weights."""
 
 UNROLL = 2
-"""The most terms in one turn of the innermost loop."""
+"""The unroll factor of the innermost loop."""
 
 SUMS_IN_FLIGHT = 8
-"""With fewer independent sums than this, the multipliers wait for each other's results."""
+"""The independent accumulators that it takes to hide the multiply's latency."""
 
 
 @dataclass(frozen=True)
 class Tile:
-    """The sums that stay in registers: `pixels` by a block of `channels` output channels."""
+    """Accumulators held in registers: `pixels` by a block of `channels` output channels."""
 
     isa: Isa
     pixels: int
@@ -58,14 +56,20 @@ class Tile:
         words = np.ascontiguousarray(weight, dot.weight).view(np.int32)
         return words.reshape(-1, self.channels, words.shape[1]).swapaxes(1, 2)
 
-    def fetching(
-        self, terms: Iterable[Term], upcoming: Pointer, count: int, turn: Index, turns: int
+    def prefetching(
+        self,
+        f: Function,
+        terms: Iterable[Term],
+        upcoming: Pointer,
+        count: int,
+        turn: Index,
+        turns: int,
     ) -> Iterator[Term]:
-        """The same `count` terms, while one of `turns` parts of the next weights comes into cache.
+        """Yield the `count` terms, while prefetching part `turn` of `turns` of the next weights.
 
-        Tiles that share weights each fetch a part, so memory is read at an even pace.
+        The tiles that share weights each prefetch a part, which spreads the memory traffic.
         """
-        f, step = upcoming.function, ceil_div(self.channels, turns)
+        step = ceil_div(self.channels, turns)
         position = f.variable(f.index(turn * (count * step)))
         for term in terms:
             for offset in range(0, step, CACHE_LINE // 4):

@@ -1,11 +1,11 @@
-"""The native loop that every thread of a frame runs.
+"""The native loop that every worker thread of a call runs.
 
-A phase is one step on one image. Its bands are dealt out in equal runs, one for each lane, so a
-thread tends to read the rows that it wrote a step earlier. Where a run ends inside a band, two
-lanes divide that band's blocks of channels.
+A phase is one launch on one image, and ends at a barrier. Its bands are split into equal contiguous
+ranges, one for each worker, so a worker tends to read rows that it wrote in the phase before. Where
+a range ends inside a band, two workers divide that band's blocks of channels.
 
-A thread claims tasks from its own lane and then from the others, and waits only for tasks that are
-being computed. So any one thread can finish the frame, and one that comes late writes no tensor.
+A worker claims tasks from its own range and then steals from the others. It waits only for tasks
+that are running, so any one worker can finish the call, and one that starts late writes no tensor.
 """
 
 from collections.abc import Iterator
@@ -15,34 +15,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from axfuse.runtime.emulator.buffers import CACHE_LINE
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.values import Pointer, Value
+from axfuse.runtime.jit import Function, Pointer, Value
 
 SPINS = 16384
 """A few hundred microseconds. A longer wait suggests that the awaited thread has lost its CPU."""
 
-_SPACING = 2 * CACHE_LINE // 8
+_PADDING = 2 * CACHE_LINE // 8
+"""Extra counters at the end of each row, against false sharing."""
 
 
-def counters(phases: int, lanes: int) -> NDArray[np.int64]:
-    """A row of each phase's finished work, and a row of its claims for each lane."""
-    return np.zeros((1 + lanes, phases + _SPACING), np.int64)
+def counters(phases: int, workers: int) -> NDArray[np.int64]:
+    """A column for each phase. Row 0 counts finished tasks; the others, claims on each range."""
+    return np.zeros((1 + workers, phases + _PADDING), np.int64)
 
 
-def walk(f: Function) -> None:
-    """Gives the phase to resume at after a rest, or `phases` when this thread has finished."""
-    steps, count, records = f.pointer(np.int64), f.scalar(np.int64), f.pointer(np.int64)
+def dispatch(f: Function) -> None:
+    """Returns `phases` when this worker is done, or else the phase whose barrier timed out."""
+    launches, count, records = f.pointer(np.int64), f.scalar(np.int64), f.pointer(np.int64)
     phases, share = f.scalar(np.int64), f.pointer(np.int64)
     finished, bases = f.pointer(np.int64), f.pointer(np.int64)
-    own, lanes, first_phase = (f.scalar(np.int64) for _ in range(3))
+    own, workers, first_phase = (f.scalar(np.int64) for _ in range(3))
     position, stop = f.variable(first_phase), f.variable(phases)
     with f.repeat_while(lambda: position.value < stop.value):
         phase = position.value
-        kernel, bands, blocks, record = (steps[phase % count * 4 + field] for field in range(4))
-        with f.loop(lanes) as turn:
-            lane = (own + turn) % lanes
-            claims = finished + (lane + 1) * (phases + _SPACING) + phase
-            start, end = (bands * blocks * x // lanes for x in (lane, lane + 1))
+        kernel, bands, blocks, record = (launches[phase % count * 4 + field] for field in range(4))
+        with f.loop(workers) as turn:
+            worker = (own + turn) % workers
+            claims = finished + (worker + 1) * (phases + _PADDING) + phase
+            start, end = (bands * blocks * x // workers for x in (worker, worker + 1))
             with _claimed(f, claims, start // blocks, (end + blocks - 1) // blocks) as band:
                 first, last = (
                     (start - band * blocks).maximum(0),
@@ -54,19 +54,19 @@ def walk(f: Function) -> None:
         complete = _reaches(f, finished + phase, bands * blocks)
         stop.value = complete.where(phases, phase)
         position.value = complete.where(phase + 1, phase)
-        with f.when(own >= share.atomic_load()):
+        with f.when(own >= share.atomic_load()):  # Another call needs this helper.
             position.value = phases
     f.returns(position.value)
 
 
 @contextmanager
 def _claimed(f: Function, claims: Pointer, first: Value, stop: Value) -> Iterator[Value]:
-    """Loop over the numbers in a range that no other thread takes first."""
+    """Loop over the numbers in a range that this worker claims before any other."""
     number = f.variable(first)
 
     def claim() -> Value:
         number.value = first + claims.atomic_load()
-        with f.when(number.value < stop):  # Only looking leaves the cache line shared.
+        with f.when(number.value < stop):  # Test first: a load keeps the line shared.
             number.value = first + claims.atomic_add(f.index(1))
         return number.value < stop
 

@@ -1,1 +1,1 @@
-"""The head on an OpenCL device. pyopencl is imported only when a device is looked for."""
+"""Preprocessing on an OpenCL device. pyopencl is imported only when a device is looked for."""

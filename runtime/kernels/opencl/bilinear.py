@@ -1,4 +1,4 @@
-"""The OpenCL kernel as a resize, and whether it is OpenCV's."""
+"""Checks that the OpenCL kernel resizes exactly as OpenCV does."""
 
 from functools import lru_cache
 
@@ -11,13 +11,13 @@ from axfuse.runtime.kernels.taps import equals_opencv, taps
 
 
 def in_bytes(columns: Array, channels: int, channel: int) -> Array:
-    """Taps of pixels, as taps of one channel's bytes in a row."""
+    """Convert column taps from pixel positions to the byte offsets of one channel."""
     moved = columns * (channels, channels, 1, 1) + (channel, channel, 0, 0)
     return np.where(columns[:, :1] < 0, columns, moved)
 
 
 def resize(program: Program, pixels: Array, target: Extent) -> Array:
-    """The kernel with nothing to do but resize an HWC array."""
+    """Resize an HWC array: the kernel with identity tables."""
     height, width, channels = pixels.shape
     rows, columns = taps((width, height), target)
     return program.gather(

@@ -16,17 +16,17 @@ from axfuse.runtime.kernels.opencl.gather import BORDER, PADDING, TABLE_SIZE, Pr
 from axfuse.runtime.kernels.taps import taps
 
 
-def opencl_head_kernel(head: ImageToDevice, program: Program) -> Callable[[Any], Any]:
-    frame = Framer(head.chain)
+def opencl_kernel(fused: ImageToDevice, program: Program) -> Callable[[Any], Any]:
+    frame = Framer(fused.chain)
 
     @lru_cache(maxsize=32)
     def gather(extent: Extent, framing: Framing) -> Callable[[Array], Array]:
-        return program.gather(*_arguments(head, extent, framing))
+        return program.gather(*_arguments(fused, extent, framing))
 
     def write(source: Any) -> Any:
-        image = head.enter(source)
-        if not (framed := frame(image)) or not head.takes(framed[1].extent, framed[0].channels):
-            return head.apply(image)  # Unfused, which also words any error.
+        image = fused.enter(source)
+        if not (framed := frame(image)) or not fused.takes(framed[1].extent, framed[0].channels):
+            return fused.apply(image)  # The unfused path, which also raises any error.
         image, framing = framed
         size = framing.size
         if size != image.extent and not matches_opencv(program, image.extent, image.channels, size):
@@ -36,20 +36,22 @@ def opencl_head_kernel(head: ImageToDevice, program: Program) -> Callable[[Any],
     return write
 
 
-def _arguments(head: ImageToDevice, extent: Extent, framing: Framing) -> tuple[Array, Array, Array]:
+def _arguments(
+    fused: ImageToDevice, extent: Extent, framing: Framing
+) -> tuple[Array, Array, Array]:
     """The taps and tables of the whole padded buffer."""
     rows, columns = taps(extent, framing.size)
     rows = _placed(rows, framing.top, framing.extent[1])
     columns = _placed(columns, framing.left, framing.extent[0])
-    info = head.info
+    info = fused.info
     (_, height, width, depth), (_, ys, xs, channels) = info.shape, info.interior
     all_rows, all_columns = (np.full((size, depth, 4), PADDING) for size in (height, width))
     tables = info.blank_pixel.repeat(TABLE_SIZE).reshape(depth, TABLE_SIZE)
     for channel, (pick, table) in enumerate(
-        zip(head.samplings, head.tables, strict=True), channels.start
+        zip(fused.samplings, fused.tables, strict=True), channels.start
     ):
         picked = columns[pick.left :: pick.across][: xs.stop - xs.start]
-        all_columns[xs, channel] = in_bytes(picked, head.channels, framing.order[pick.channel])
+        all_columns[xs, channel] = in_bytes(picked, fused.channels, framing.order[pick.channel])
         all_rows[ys, channel] = rows[pick.top :: pick.down][: ys.stop - ys.start]
         tables[channel, :256] = table
         tables[channel, 255 - BORDER] = table[framing.fill[pick.channel]]

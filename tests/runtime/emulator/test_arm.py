@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from axfuse.ir.dialects.device.formula import Formula, Step
 from axfuse.ir.dialects.device.layers import Map
-from axfuse.runtime.emulator.run import executable as engine
+from axfuse.runtime.emulator.run import executable
 from axfuse.runtime.jit import llvm
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import NEONDOT
@@ -62,10 +62,10 @@ class Arm:
         self.folder, self.numbers, self.guards = folder, {}, Guards()
 
     def run(self, segment, buffers):
-        with patch.object(engine, "native", self.compile):
-            run = engine.NativeSegment(segment, NEONDOT)
+        with patch.object(executable, "native", self.compile):
+            run = executable.NativeSegment(segment, NEONDOT)
         self.constants = [constant.data for constant in run._constants]
-        run._walk, self.entry = self.walk, run._walk.address
+        run._dispatch, self.entry = self.walk, run._dispatch.address
         return run_guarded(run, buffers, self.guards)
 
     def compile(self, generate, isa, *settings):

@@ -4,19 +4,21 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from axfuse.ir.dialects.device.layers import Channels, Concat
+from axfuse.ir.dialects.device import boundary
+from axfuse.ir.dialects.device.layers import Channels, Concat, Conv, MaxPool
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Builder
 from axfuse.ir.types import tensor
 from axfuse.runtime import emulator
 from axfuse.runtime.emulator.buffers import Buffer
-from axfuse.runtime.emulator.kernel import layer
+from axfuse.runtime.emulator.kernel import generate, lower_layer
 from axfuse.runtime.emulator.kernels.conv.direct import Dense
-from axfuse.runtime.emulator.plan.placement import share_memory
+from axfuse.runtime.emulator.plan.allocation import share_memory
 from axfuse.runtime.emulator.plan.schedule import lower
 from axfuse.runtime.jit.isa import AVX2, AVX512, AVX512VNNI, GENERIC, NEONDOT
 from axfuse.runtime.jit.native import assembly
 from support import programs
+from support.guards import assert_same_bits
 
 SHAPE = (1, 40, 40, 16)
 
@@ -76,7 +78,7 @@ def test_wrong_buffers_are_refused(run, buffers, message):
 
 
 def test_splitting_and_joining_copy_nothing(segment):
-    assert [type(step.kernel) for step in lower(segment, GENERIC).steps] == [Dense] * 3
+    assert [type(step.kernel) for step in lower(segment, GENERIC).launches] == [Dense] * 3
 
 
 def test_a_chain_of_tensors_needs_room_for_two():
@@ -90,7 +92,7 @@ def test_layers_of_one_shape_share_a_kernel():
         conv = programs.conv(rng, 16, 16, Window((3, 3)))
         conv.weight = programs.codes(np.random.default_rng(seed), conv.weight.shape, lowest=-127)
         segment = programs.single_layer(conv, SHAPE, rng=np.random.default_rng(seed))
-        return lower(segment, GENERIC).steps[0].kernel
+        return lower(segment, GENERIC).launches[0].kernel
 
     assert kernel(1) == kernel(2)
 
@@ -108,5 +110,33 @@ def test_layers_of_one_shape_share_a_kernel():
 )
 def test_each_form_compiles_to_its_dot_product(isa, instruction, depthwise):
     conv = programs.conv(np.random.default_rng(0), 67, 67, Window((3, 3)), depthwise=depthwise)
-    (step,) = lower(programs.single_layer(conv, (1, 22, 22, 67)), isa).steps
-    assert re.search(instruction, assembly(layer, isa, step.kernel))
+    (step,) = lower(programs.single_layer(conv, (1, 22, 22, 67)), isa).launches
+    assert re.search(instruction, assembly(generate, isa, step.kernel))
+
+
+class Mirror(MaxPool):
+    """It has no kernel, and must not get that of its base class."""
+
+    def __call__(self, x):
+        return x[:, :, ::-1]
+
+
+def test_a_layer_without_a_kernel_runs_as_numpy_between_native_ones(monkeypatch):
+    monkeypatch.delenv("AXFUSE_ISA", raising=False)
+    monkeypatch.setattr(boundary, "LAYERS", (*boundary.LAYERS, Mirror))
+    rng, builder = np.random.default_rng(0), Builder()
+    conv = programs.conv(rng, 16, 16, Window((1, 1)))
+    x = builder.add(conv, builder.input(tensor(np.int8, *SHAPE)))
+    joined = builder.add(Concat(), x, builder.add(Mirror(Window((1, 1))), x), x)
+    segment = programs.segment_of(builder, [joined, x], rng)
+    buffers = programs.buffers_for(segment, rng)
+    expected = segment(*buffers)
+    monkeypatch.setattr(Conv, "__call__", None)
+    run = emulator.load(segment)
+    assert_same_bits(run(*buffers), expected)
+    with pytest.raises(ValueError, match="must be int8"):
+        run(buffers[0].view(np.uint8))
+
+
+def test_every_built_in_layer_has_a_kernel():
+    assert set(boundary.LAYERS) <= set(lower_layer.registry)

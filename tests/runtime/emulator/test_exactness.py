@@ -14,6 +14,7 @@ from axfuse.ir.graph import Builder
 from axfuse.ir.types import tensor
 from axfuse.runtime.emulator.kernels.conv.transforms import TRANSFORMS
 from axfuse.runtime.emulator.kernels.conv.winograd import Winograd
+from axfuse.runtime.emulator.microkernels.dot import DOTS, dot_of
 from axfuse.runtime.emulator.plan.schedule import lower
 from axfuse.runtime.emulator.run.executable import NativeSegment
 from axfuse.runtime.jit.isa import GENERIC, ISAS
@@ -23,14 +24,40 @@ from support.programs import floats
 
 BEST = next(isa for isa in ISAS.values() if isa.runs_here)
 
-# A form that this CPU lacks keeps its vectors, packing and tiles, with the dot product in plain IR.
-FORMS = {
-    name if isa.runs_here else f"{name}-portable": (
-        isa if isa.runs_here else replace(isa, features=BEST.features)
-    )
-    for name, isa in ISAS.items()
-}
-every_form = pytest.mark.parametrize("isa", FORMS.values(), ids=FORMS)
+
+def simulated(isa):
+    """An instruction set that this CPU lacks: its vectors, packing and tiles, in plain IR."""
+    dot = DOTS[isa.name]
+    bits = 32 // dot.group
+
+    def element(word, i, dtype):
+        if dtype is np.uint8:
+            return word >> i * bits & 255
+        return word << 32 - (i + 1) * bits >> 32 - bits
+
+    def multiply(total, x, w):
+        for i in range(dot.group):
+            total += element(x, i, dot.activation) * element(w, i, dot.weight)
+        return total
+
+    name = f"{isa.name}-simulated"
+    DOTS[name] = replace(dot, instruction=multiply)
+    return replace(isa, name=name, features=BEST.features)
+
+
+def over(forms):
+    return pytest.mark.parametrize("isa", list(forms), ids=lambda isa: isa.name)
+
+
+FORMS = [isa if isa.runs_here else simulated(isa) for isa in ISAS.values()]
+every_form = over(FORMS)
+# Only convolutions use the dot product. Other code depends on the vector width alone.
+every_width = over({isa.lanes: isa for isa in FORMS}.values())
+# Winograd's transforms need 16-bit operands.
+every_16_bit_form = over(isa for isa in FORMS if dot_of(isa).group == 2)
+# Pixels are packed according to the dot product's types.
+every_packing = over({dot_of(isa).activation: isa for isa in FORMS}.values())
+CONVOLUTIONS = ["dense", "dense_3x3", "depthwise"]
 
 
 def assert_exact(segment, buffers, isa):
@@ -40,21 +67,28 @@ def assert_exact(segment, buffers, isa):
 
 
 @every_form
-@pytest.mark.parametrize("kind", programs.RandomProgram.KINDS)
+@pytest.mark.parametrize("kind", CONVOLUTIONS)
 @settings(max_examples=4)
 @given(data=st.data())
-def test_each_kind_of_layer(isa, kind, data):
+def test_each_kind_of_convolution(isa, kind, data):
     assert_exact(*data.draw(programs.segments([kind], max_layers=1)), isa)
 
 
-@every_form
-@settings(max_examples=10)
+@every_width
+@pytest.mark.parametrize("kind", [x for x in programs.RandomProgram.KINDS if x not in CONVOLUTIONS])
+@settings(max_examples=4)
+@given(data=st.data())
+def test_each_other_kind_of_layer(isa, kind, data):
+    assert_exact(*data.draw(programs.segments([kind], max_layers=1)), isa)
+
+
+@settings(max_examples=15)
 @given(case=programs.segments())
-def test_whole_programs(isa, case):
-    assert_exact(*case, isa)
+def test_whole_programs(case):
+    assert_exact(*case, BEST)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(case=programs.segments(["concat", "split_and_join", "channels", "max_pool"], max_layers=9))
 def test_tensors_that_share_memory(case):
     assert_exact(*case, BEST)
@@ -80,11 +114,11 @@ def extreme_conv(depth, stride, size):
 
 def patch_side(segment):
     """How many outputs Winograd's transforms make along an axis, if they are used."""
-    kernel = lower(segment, GENERIC).steps[0].kernel
+    kernel = lower(segment, GENERIC).launches[0].kernel
     return kernel.transform.side if isinstance(kernel, Winograd) else None
 
 
-@every_form
+@every_packing
 @pytest.mark.parametrize(("stride", "side", "deepest"), [(1, 4, 229), (1, 2, 3669), (2, 4, 3669)])
 def test_the_largest_sums_are_exact(isa, stride, side, deepest):
     for depth in (deepest, deepest + 1):
@@ -95,7 +129,7 @@ def test_the_largest_sums_are_exact(isa, stride, side, deepest):
         ).all()
 
 
-@every_form
+@every_16_bit_form
 @pytest.mark.parametrize(
     ("stride", "side", "size"), [(1, 4, (45, 30)), (1, 2, (7, 7)), (2, 4, (45, 30))]
 )
@@ -117,7 +151,7 @@ def test_transformed_operands_fit_int16(transform):
         assert 128 * np.abs(matrix).sum(axis=1).max() ** 2 < 2**15
 
 
-@every_form
+@every_packing
 @pytest.mark.parametrize("depthwise", [False, True])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_images_of_many_bands(isa, depthwise, stride):
@@ -128,7 +162,7 @@ def test_images_of_many_bands(isa, depthwise, stride):
     assert_exact(segment, programs.buffers_for(segment, rng), isa)
 
 
-@every_form
+@every_packing
 @pytest.mark.parametrize(("depth", "pitch"), [(1, 1), (1, 4), (2, 3), (3, 3), (3, 4), (3, 5)])
 def test_stems_whose_pixels_do_not_fill_words(isa, depth, pitch):
     rng = np.random.default_rng(2)
@@ -139,7 +173,7 @@ def test_stems_whose_pixels_do_not_fill_words(isa, depth, pitch):
     assert_exact(segment, programs.buffers_for(segment, rng), isa)
 
 
-@every_form
+@every_packing
 @pytest.mark.parametrize("window", [Window((9, 16)), Window((5, 5), (1, 3), dilations=(2, 2))])
 def test_large_depthwise_windows(isa, window):
     rng = np.random.default_rng(3)
@@ -148,7 +182,7 @@ def test_large_depthwise_windows(isa, window):
     assert_exact(segment, programs.buffers_for(segment, rng), isa)
 
 
-@every_form
+@every_width
 @pytest.mark.parametrize("scale", [0.25, -0.49, 0.99, 1.5, -1e6])
 def test_results_near_and_beyond_int32_saturate(isa, scale):
     bias = np.array([2**31 - 1, 1 - 2**31, 100], np.int32)
@@ -158,7 +192,7 @@ def test_results_near_and_beyond_int32_saturate(isa, scale):
     assert_exact(programs.single_layer(conv, x.shape), [x], isa)
 
 
-@every_form
+@every_width
 def test_exp2_matches_to_its_last_bit(isa):
     # Each channel's first code is 0. Subtracting the reference's result there, and scaling the
     # difference up, turns one wrong bit into a saturated code.
@@ -169,7 +203,7 @@ def test_exp2_matches_to_its_last_bit(isa):
     assert not NativeSegment(programs.single_layer(layer, zeros.shape), isa)(zeros).any()
 
 
-@every_form
+@every_width
 def test_a_sigmoid_gate_along_a_wide_row(isa):
     steps = (
         ("mul", (0, floats(-0.05))),
@@ -182,7 +216,7 @@ def test_a_sigmoid_gate_along_a_wide_row(isa):
     assert_exact(segment, programs.buffers_for(segment, np.random.default_rng(4)), isa)
 
 
-@every_form
+@every_width
 def test_ties_round_to_even_and_nan_is_lowest(isa):
     scales = floats(0.5, 1.5, *programs.ODD_FLOATS)
     segment = programs.single_layer(

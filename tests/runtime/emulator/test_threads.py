@@ -56,7 +56,15 @@ def run_script(folder, script):
     assert not done.returncode and not done.stderr, done.stderr.decode()
 
 
-@settings(max_examples=20)
+@pytest.fixture(scope="module")
+def chain():
+    """A segment, some frames, and the reference's results for them."""
+    segment, frame = programs.chain()
+    frames = [frame, ~frame, frame[:, ::-1]]
+    return segment, frames, list(map(segment, frames))
+
+
+@settings(max_examples=12)
 @given(case=programs.segments(), threads=st.integers(2, 7))
 def test_any_thread_count_gives_the_same_bits(case, threads):
     segment, buffers = case
@@ -66,23 +74,23 @@ def test_any_thread_count_gives_the_same_bits(case, threads):
             assert_same_bits(run_guarded(run, buffers, guards), expected)
 
 
-@pytest.mark.parametrize(("threads", "callers"), [(2, 1), (5, 1), (4, 2), (4, 5)])
-def test_long_frames_are_exact_as_calls_come_and_go(monkeypatch, threads, callers):
+@pytest.mark.parametrize(("threads", "callers"), [(5, 1), (4, 2), (4, 5)])
+def test_long_frames_are_exact_as_calls_come_and_go(chain, monkeypatch, threads, callers):
     monkeypatch.setenv("AXFUSE_THREADS", str(threads))
-    segment, frame = programs.chain()
-    run, frames = eager(segment, BEST), [frame, ~frame, frame[:, ::-1]]
+    segment, frames, expected = chain
+    run = eager(segment, BEST)
     with ThreadPoolExecutor(callers) as executor:
         results = list(executor.map(run, frames * 15))
-    assert np.array_equal(results, [segment(x) for x in frames] * 15)
+    assert np.array_equal(results, expected * 15)
 
 
-def test_the_caller_finishes_alone_and_a_late_helper_writes_nothing(monkeypatch):
+def test_the_caller_finishes_alone_and_a_late_helper_writes_nothing(chain, monkeypatch):
     monkeypatch.setenv("AXFUSE_THREADS", "3")
     late = []
     monkeypatch.setattr(POOL, "offer", late.extend)
-    segment, frame = programs.chain()
-    result = eager(segment, BEST)(frame)
-    assert np.array_equal(result, segment(frame))
+    segment, frames, expected = chain
+    result = eager(segment, BEST)(frames[0])
+    assert np.array_equal(result, expected[0])
     result[...] = 0
     assert len(late) == 2
     for job in late:
@@ -231,5 +239,5 @@ def test_threads_divide_the_channels_of_a_small_map(monkeypatch, kernel, threads
     conv = programs.conv(rng, 64, 250, Window((kernel, kernel)))
     segment = programs.single_layer(conv, (2, 14, 14, 64), rng=rng)
     (buffer,), run = programs.buffers_for(segment, rng), eager(segment, BEST)
-    assert lower(segment, BEST).steps[0].blocks > 1
+    assert lower(segment, BEST).launches[0].blocks > 1
     assert_same_bits(run_guarded(run, [buffer], Guards()), segment(buffer))

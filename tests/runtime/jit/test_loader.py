@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from axfuse.runtime.jit import llvm, loader
+from axfuse.runtime.jit import host, llvm, loader
 from axfuse.runtime.jit.isa import GENERIC, ISAS
 
 on_x86_linux = pytest.mark.skipif(
@@ -44,7 +44,7 @@ def test_code_that_calls_a_library_is_left_to_llvm():
     assert loader.load(llvm.object_code(text, GENERIC)) is None
 
 
-def test_numpy_and_llvm_agree_on_what_this_cpu_runs():
+def test_instruction_sets_run_where_llvm_finds_their_features():
     features = llvm.binding.get_host_cpu_features()
     for isa in ISAS.values():
         assert isa.runs_here == all(features.get(name) for name in isa.features)
@@ -61,3 +61,15 @@ def test_two_processes_fill_a_cache_that_a_third_uses_without_llvm(demo_axm, tmp
         (first, _), (second, _) = pool.map(run, [demo_axm] * 2)
     assert run(demo_axm) == [first, b"False"]
     assert first == second
+
+
+@on_x86_linux
+def test_cached_cpu_features_serve_only_the_same_kind_of_cpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("AXFUSE_CACHE_DIR", str(tmp_path))
+    ask, own = host.cpu_features.__wrapped__, host.cpu_features()
+    assert ask() == own
+    monkeypatch.setattr(llvm.binding, "get_host_cpu_features", lambda: {"new": True, "old": False})
+    assert ask() == own
+    (tmp_path / "cpuinfo").write_text("processor\t: 0\nflags\t\t: new\n")
+    monkeypatch.setattr(host, "Path", lambda _: tmp_path / "cpuinfo")
+    assert ask() == {"new"}

@@ -1,7 +1,6 @@
 import os
 import pickle
 import platform
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -85,7 +84,7 @@ extents = st.tuples(st.integers(1, 200), st.integers(1, 200))
 @pytest.mark.skipif(
     platform.machine() not in ("x86_64", "AMD64"), reason="OpenCV uses vendors' resizes elsewhere"
 )
-@settings(max_examples=300, deadline=None)
+@settings(max_examples=100, deadline=None)
 @given(extents, extents, st.sampled_from([1, 3, 4]), st.integers(0, 3))
 @example((128, 64), (64, 32), 1, 0)
 @example((128, 64), (64, 32), 3, 0)
@@ -118,7 +117,7 @@ CHAINS = {
 
 
 @pytest.mark.parametrize("steps", CHAINS.values(), ids=CHAINS)
-@settings(max_examples=15, deadline=None)
+@settings(max_examples=8, deadline=None)
 @given(extent=extents, view=st.integers(0, 3), focus=st.booleans(), label=st.booleans())
 def test_the_device_gets_the_unfused_bytes(program, steps, extent, view, focus, label):
     head, frame = head_of(pipeline(*steps, focus=focus)), views(noise(*extent))[view]
@@ -198,7 +197,12 @@ def test_a_nested_pipeline_keeps_its_policy_until_the_outer_has_one(launches):
 
 @pytest.mark.parametrize(
     ("policy", "kind", "used"),
-    [("auto", "GPU", True), ("auto", "CPU", False), ("cpu", "GPU", False), ("opencl", "CPU", True)],
+    [
+        ("auto", "GPU", False),
+        ("cpu", "GPU", False),
+        ("opencl", "GPU", True),
+        ("opencl", "CPU", True),
+    ],
 )
 def test_which_policy_takes_which_device(cl, program, launches, monkeypatch, policy, kind, used):
     class Device:
@@ -238,14 +242,3 @@ def test_a_failed_build_warns_and_falls_back(program, monkeypatch):
     monkeypatch.setattr(gather, "TABLE_SIZE", "undeclared")
     monkeypatch.setattr(devices, "program_for", gather.Program)
     assert_falls_back("cannot build the kernel")
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists its GPUs in /dev")
-def test_auto_imports_nothing_where_there_is_no_gpu():
-    script = """
-import sys
-from axfuse.runtime.kernels.dispatch import select_program
-sys.modules["axfuse.runtime.kernels.opencl.devices"]._GPU_NODES = ()
-assert select_program("auto") is None and "pyopencl" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

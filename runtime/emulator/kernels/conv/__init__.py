@@ -1,1 +1,21 @@
-"""Convolutions."""
+"""Convolutions: chooses among the direct, depthwise and Winograd kernels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from axfuse.ir.dialects.device.layers import Conv
+from axfuse.runtime.emulator.buffers import View
+from axfuse.runtime.emulator.kernel import Launch, lower_layer
+from axfuse.runtime.emulator.kernels.conv.depthwise import lower_depthwise
+from axfuse.runtime.emulator.kernels.conv.direct import lower_direct
+from axfuse.runtime.emulator.kernels.conv.winograd import best_transform, lower_winograd
+from axfuse.runtime.jit import Isa
+
+
+@lower_layer.register
+def _lower(conv: Conv, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
+    if transform := best_transform(isa, conv, result):
+        launch = lower_winograd(isa, conv, transform, inputs, result)
+    else:
+        launch = (lower_depthwise if conv.depthwise else lower_direct)(isa, conv, inputs, result)
+    return [replace(launch, products=conv.weight[0].size)]

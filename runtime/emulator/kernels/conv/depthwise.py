@@ -11,25 +11,23 @@ from axfuse.ir.dialects.device.layers import Conv
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.emulator.codegen.bands import Band, Pixel
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
-from axfuse.runtime.emulator.kernel import Kernel, Step, Task
+from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
 from axfuse.runtime.emulator.kernels.conv.direct import folded_bias
 from axfuse.runtime.emulator.microkernels.dot import dot_of
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.isa import Isa
-from axfuse.runtime.jit.loops import chunks
-from axfuse.runtime.jit.values import Pointer, Value, Variable
+from axfuse.runtime.jit import Function, Isa, Pointer, Value, chunks
+from axfuse.runtime.jit.values import Variable
 
 PIXELS = 8
-"""The most neighbours that are summed together, sharing their weights and inputs."""
+"""At most this many adjacent outputs are computed together, to reuse loads."""
 
 UNROLLED_COLUMNS = 7
 
 
-def depthwise(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Step:
+def lower_depthwise(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Launch:
     dot, (source, *others) = dot_of(isa), inputs
     _, width, channels = result.size
     pixels = ceil_div(width, ceil_div(width, PIXELS))
-    # Numbers that are never negative share a word without masking.
+    # Shifted to be non-negative, several activations pack into a word without masking.
     pixel = Pixel(np.int32, round_up(channels, isa.lanes), 0 if dot.activation is np.int8 else 128)
     band = Band.over(source, conv.window, pixel, column_unit=pixels)
     epilogue, last = Epilogue.of(conv.formula, others, result)
@@ -43,7 +41,7 @@ def depthwise(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Ste
         scratch(np.int32, band.columns * pixel.depth),
         *last,
     )
-    return Step(Depthwise(band, pixels, epilogue), band.count, operands)
+    return Launch(Depthwise(band, pixels, epilogue), band.count, operands)
 
 
 @dataclass(frozen=True)
@@ -77,14 +75,14 @@ class Depthwise(Kernel):
                 start = corner + band.offset(top * down, left * across)
                 taps = weights + (top // dot.group * width + left) * band.pixel.depth
                 vectors = [(taps + j * band.pixel.depth).load(f.isa.lanes) for j in range(columns)]
-                stack = cache(partial(self._stack, start, rows))
+                packed = cache(partial(self._packed_column, start, rows))
                 for i, total in enumerate(totals):
                     for j, vector in enumerate(vectors):
-                        word = stack(i * band.window.strides[1] + j * across)
+                        word = packed(i * band.window.strides[1] + j * across)
                         total.value = dot(total.value, word, vector)
 
-    def _stack(self, start: Pointer, rows: int, column: int) -> Value:
-        """Some rows of a column of the window, with one word for each channel."""
+    def _packed_column(self, start: Pointer, rows: int, column: int) -> Value:
+        """Pack some rows of one window column into a word for each channel."""
         band, isa = self.band, start.function.isa
         bits, down = 32 // dot_of(isa).group, band.window.dilations[0]
         numbers = [(start + band.offset(i * down, column)).load(isa.lanes) for i in range(rows)]

@@ -1,4 +1,4 @@
-"""Dense convolutions as they are defined."""
+"""Dense convolutions computed directly, as a matrix product over each window."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,16 +10,13 @@ from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.emulator.codegen.bands import WORD, Band, Pixel
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
-from axfuse.runtime.emulator.kernel import Kernel, Step, Task
+from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
 from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.emulator.microkernels.tiles import UNROLL, Term, Tile
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.isa import Isa
-from axfuse.runtime.jit.loops import counted
-from axfuse.runtime.jit.values import Pointer
+from axfuse.runtime.jit import Function, Isa, Pointer, counted
 
 CACHED_WORDS = 128 * 1024
-"""More weights than this are worth fetching before they are needed."""
+"""Weights of more words than this don't stay in cache, so they are prefetched."""
 
 
 def folded_bias(conv: Conv, shift: int, size: int) -> View:
@@ -33,7 +30,7 @@ def folded_bias(conv: Conv, shift: int, size: int) -> View:
     return constant(zero_padded((conv.bias - excess).astype(np.int32), size))
 
 
-def dense(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Step:
+def lower_direct(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Launch:
     dot, (source, *others) = dot_of(isa), inputs
     _, width, channels = result.size
     tile = Tile.covering(isa, width, channels)
@@ -51,18 +48,18 @@ def dense(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Step:
         scratch(np.int32, band.columns * tile.channels),
         *last,
     )
-    return Step(kernel, band.count, operands, ceil_div(channels, tile.channels))
+    return Launch(kernel, band.count, operands, ceil_div(channels, tile.channels))
 
 
 def _depth(channels: int, window: Window, group: int) -> int:
-    """Pixels take whole words, unless a run of a few channels, like RGB, is shorter without."""
+    """Channels are padded to whole words, unless (as for RGB) a window's row is shorter without."""
     padded, pixels = round_up(channels, group), _run_pixels(window)
     shorter = round_up(pixels * channels, group) < pixels * padded
     return channels if channels < WORD and shorter else padded
 
 
 def _run_pixels(window: Window) -> int:
-    """Without dilation, a row of the window is one run of memory."""
+    """The contiguous pixels in a window: a whole row of it, unless it is dilated."""
     return window.kernel[1] if window.dilations[1] == 1 else 1
 
 
@@ -76,7 +73,7 @@ class Dense(Kernel):
 
     @property
     def run(self) -> int:
-        """The activations of a window that lie side by side."""
+        """The length of a window's contiguous runs of activations."""
         return _run_pixels(self.band.window) * self.band.pixel.depth
 
     def emit(self, f: Function, task: Task) -> None:
@@ -96,7 +93,9 @@ class Dense(Kernel):
                     if words * self.epilogue.channels > CACHED_WORDS:
                         turn = row * across + column // tile.pixels
                         upcoming = block + words * tile.channels
-                        terms = tile.fetching(terms, upcoming, words, turn, band.rows * across)
+                        terms = tile.prefetching(
+                            f, terms, upcoming, words, turn, band.rows * across
+                        )
                     tile.multiply(f, terms, stride, bias + first, sums + column * tile.channels)
                 writer.write(y, sums_reader(sums, first, tile.channels), first=first, count=count)
 

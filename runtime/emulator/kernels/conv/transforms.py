@@ -1,4 +1,4 @@
-"""Winograd's transforms for three taps, scaled to whole numbers.
+"""Winograd's transforms for three taps, scaled to integers.
 
 Along one axis, the inputs and the weights are each transformed, multiplied pairwise, and the
 products transformed back to a few sums. Applied along both axes, every operand fits int16 and the
@@ -9,22 +9,23 @@ inverse, the sum is exact whenever it still fits int32 after the power of two.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from axfuse.runtime.jit.values import Value
+from axfuse.runtime.jit import Value
 
 
 @dataclass(frozen=True)
 class Transform:
-    """No row of `weights` or `inputs` may magnify more than 15 times, or int16 would overflow."""
+    """No row of `weights` or `inputs` may have an L1 norm above 15, or int16 would overflow."""
 
     stride: int
     side: int
     """The outputs along one axis of a patch."""
     weights: Sequence[Sequence[int]]
-    """A row for each product. The last row also serves the products beyond it."""
+    """The weight transform: a row for each product. Any further products reuse the last row."""
     inputs: Callable[[Sequence[Value]], list[Value]] = field(repr=False)
     outputs: Callable[[Sequence[Value]], list[Value]] = field(repr=False)
     odd_factor: int
-    spare_bits: int
+    """The 2-D result is the true sum times `odd_factor * 2**scale_bits`."""
+    scale_bits: int
 
     @property
     def size(self) -> int:
@@ -32,7 +33,7 @@ class Transform:
         return (self.side - 1) * self.stride + 3
 
     def unscaled(self, x: Value) -> Value:
-        return x * pow(self.odd_factor, -1, 2**32) >> self.spare_bits
+        return x * pow(self.odd_factor, -1, 2**32) >> self.scale_bits
 
 
 def _adjacent_inputs(x: Sequence[Value]) -> list[Value]:
@@ -75,7 +76,7 @@ TRANSFORMS = (
         inputs=_adjacent_inputs,
         outputs=_adjacent_outputs,
         odd_factor=9,
-        spare_bits=6,
+        scale_bits=6,
     ),
     # F(2, 3) at 0, 1, -1 and infinity: 16 products for 36, from fewer weights.
     Transform(
@@ -85,7 +86,7 @@ TRANSFORMS = (
         inputs=_small_inputs,
         outputs=_small_outputs,
         odd_factor=1,
-        spare_bits=2,
+        scale_bits=2,
     ),
     # The outer taps meet only even inputs, which is F(4, 2) at 0, 1, -1, 2 and infinity. The
     # middle tap multiplies the odd inputs as they are: 81 products for 144.
@@ -96,6 +97,6 @@ TRANSFORMS = (
         inputs=_strided_inputs,
         outputs=_strided_outputs,
         odd_factor=9,
-        spare_bits=2,
+        scale_bits=2,
     ),
 )

@@ -1,4 +1,4 @@
-"""3x3 convolutions with fewer multiplications, where the dot product takes 16-bit operands."""
+"""Winograd's 3x3 convolution, for instruction sets whose dot product takes 16-bit operands."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,24 +10,21 @@ from axfuse.ir.types import Array
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.emulator.codegen.bands import Band, Pixel
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
-from axfuse.runtime.emulator.kernel import Kernel, Step, Task
+from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
 from axfuse.runtime.emulator.kernels.conv.direct import folded_bias
 from axfuse.runtime.emulator.kernels.conv.transforms import TRANSFORMS, Transform
 from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.emulator.microkernels.tiles import UNROLL, Tile
-from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.isa import Isa
-from axfuse.runtime.jit.loops import chunks, counted
-from axfuse.runtime.jit.values import Index, Pointer, Value
+from axfuse.runtime.jit import Function, Index, Isa, Pointer, Value, chunks, counted
 
 PATCHES = 20
 """Transformed weights are large, so each band uses them on about this many patches."""
 
-AHEAD = 1024
-"""Nor do they stay in cache from band to band, so they are fetched at least this far ahead."""
+PREFETCH_WORDS = 1024
+"""The least prefetch distance for weights, in words. They don't stay in cache between bands."""
 
-FETCH = 12
-"""Bringing a weight from memory takes as long as using it on this many patches."""
+MEMORY_BOUND_PATCHES = 12
+"""With fewer patches than this, loading the weights takes longer than multiplying by them."""
 
 LEAST_SAVING = 48
 """Transforms pay when each sum needs this many fewer multiplications."""
@@ -43,23 +40,25 @@ def best_transform(isa: Isa, conv: Conv, result: View) -> Transform | None:
     (height, width, _), depth = result.size, conv.weight.shape[3]
     largest_sum = 128 * int(np.abs(conv.weight).sum(axis=(1, 2, 3), dtype=np.int64).max())
 
-    def products_a_sum(transform: Transform) -> float:
-        patches = max(ceil_div(height, transform.side) * ceil_div(width, transform.side), FETCH)
+    def products_per_output(transform: Transform) -> float:
+        patches = max(
+            ceil_div(height, transform.side) * ceil_div(width, transform.side), MEMORY_BOUND_PATCHES
+        )
         return patches * transform.size**2 * round_up(depth, isa.lanes) / (height * width)
 
     suitable = (
         transform
         for transform in TRANSFORMS
         if window.strides == (transform.stride, transform.stride)
-        and largest_sum << transform.spare_bits < 2**31
-        and products_a_sum(transform) <= 9 * depth - LEAST_SAVING
+        and largest_sum << transform.scale_bits < 2**31
+        and products_per_output(transform) <= 9 * depth - LEAST_SAVING
     )
-    return min(suitable, key=products_a_sum, default=None)
+    return min(suitable, key=products_per_output, default=None)
 
 
-def winograd(
+def lower_winograd(
     isa: Isa, conv: Conv, transform: Transform, inputs: Sequence[View], result: View
-) -> Step:
+) -> Launch:
     source, *others = inputs
     height, width, channels = result.size
     down, across = ceil_div(height, transform.side), ceil_div(width, transform.side)
@@ -78,7 +77,7 @@ def winograd(
         scratch(np.int32, band.rows * band.columns * tile.channels),
         *last,
     )
-    return Step(kernel, band.count, operands, ceil_div(channels, tile.channels))
+    return Launch(kernel, band.count, operands, ceil_div(channels, tile.channels))
 
 
 def _transformed_weights(transform: Transform, weight: Array) -> Array:
@@ -109,7 +108,7 @@ class Winograd(Kernel):
         return self.band.rows * self.band.columns // self.transform.side**2
 
     def plane(self, depth: int) -> int:
-        """A plane's length. The extra keeps planes from competing for the same cache sets."""
+        """A plane's length. The padding keeps planes from competing for the same cache sets."""
         return round_up(round_up(self.patches, self.tile.pixels) * depth, 64) + 32
 
     def emit(self, f: Function, task: Task) -> None:
@@ -152,8 +151,8 @@ class Winograd(Kernel):
             x = planes + plane * self.plane(depth) + patch * depth
             w = weights + matrix * (words * tile.channels)
             terms = ((x + i * 2, w + i * tile.channels) for i in counted(f, words, UNROLL))
-            fetching = tile.fetching(
-                terms, w + max(words * tile.channels, AHEAD), words, turn, turns
+            fetching = tile.prefetching(
+                f, terms, w + max(words * tile.channels, PREFETCH_WORDS), words, turn, turns
             )
             target = products + plane * self.plane(tile.channels) + patch * tile.channels
             tile.multiply(f, fetching, depth, None, target)

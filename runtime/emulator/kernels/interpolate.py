@@ -1,0 +1,52 @@
+"""Bilinear resizing, one row for each task."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from axfuse.ir.dialects.device.layers import INTERPOLATION_UNIT, Interpolate
+from axfuse.runtime.emulator.buffers import View, constant, round_up
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue
+from axfuse.runtime.emulator.kernel import Kernel, Launch, Task, Tensor, lower_layer
+from axfuse.runtime.jit import Function, Isa, Value, subvector
+
+
+@lower_layer.register
+def _lower(layer: Interpolate, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
+    epilogue, last = Epilogue.of(layer.formula, (), result)
+    operands = (*inputs, constant(layer.rows), constant(layer.columns), *last)
+    return [Launch(Blend(epilogue), result.size[0], operands)]
+
+
+@dataclass(frozen=True)
+class Blend(Kernel):
+    epilogue: Epilogue
+
+    def emit(self, f: Function, task: Task) -> None:
+        source, rows, columns = task.tensor(), task.array(np.int32), task.array(np.int32)
+        writer = self.epilogue.bind(f, task)
+        above, below, down = _neighbours(rows[task.band])
+        lines = source.row(above), source.row(below)
+
+        def blend(column: Value, channel: Value, count: int) -> Value:
+            left, right, across = _neighbours(columns[column])
+
+            def load(line: Tensor, x: Value) -> Value:
+                codes = (line.pixel(x) + channel).load(count)
+                return subvector(codes, 0, round_up(count, f.isa.lanes)).astype(np.int32)
+
+            upper, lower = (_mix(load(line, left), load(line, right), across) for line in lines)
+            return _mix(upper, lower, down)
+
+        writer.write(task.band, blend)
+
+
+def _neighbours(position: Value) -> tuple[Value, Value, Value]:
+    """The pixels on both sides of a position, and the second one's share."""
+    first, second = (x // INTERPOLATION_UNIT for x in (position, position + INTERPOLATION_UNIT - 1))
+    return first.astype(np.int64), second.astype(np.int64), position % INTERPOLATION_UNIT
+
+
+def _mix(first: Value, second: Value, share: Value) -> Value:
+    return first * INTERPOLATION_UNIT + (second - first) * share
