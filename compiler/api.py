@@ -10,13 +10,13 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
-from axfuse.compiler.calibration.reservoir import EFFORTS, Selection
+from axfuse.compiler.calibration.reservoir import EFFORTS
 from axfuse.compiler.calibration.samples import Calibration, Preprocess, read_samples
 from axfuse.compiler.config import CompilerConfig, amended, checked
 from axfuse.compiler.delegation import delegate, own_compiler
 from axfuse.compiler.frontend.importer import SourceModel
 from axfuse.compiler.placement import Placement, place
-from axfuse.compiler.quantizer import adopt_scales, quantize_model
+from axfuse.compiler.quantizer import quantize_model
 from axfuse.compiler.report.summary import Report
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.model import Model
@@ -93,13 +93,11 @@ def _quantize(
     with closing(read_samples(data, preprocess)) as samples:
         first = cache(lambda: None if data is None else next(samples))
         placement = place(source, config, first)
-        if (sample := first()) is None:
-            model, report = adopt_scales(placement), Report()
-        elif backend:
-            model, report = delegate(placement, chain([sample], samples), backend, config)
+        stream = None if (sample := first()) is None else chain([sample], samples)
+        if backend and stream:
+            model, report = delegate(placement, stream, backend, config)
         else:
-            selection = Selection(EFFORTS[config.effort])
-            model, report = quantize_model(placement, chain([sample], samples), selection)
+            model, report = quantize_model(placement, stream, EFFORTS[config.effort])
     if placement.ending:
         model = placement.ending.after(model)
     if not placement.segments:

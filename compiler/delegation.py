@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from axfuse.compiler.calibration.collect import calibrate
+from axfuse.compiler.calibration.collect import collect_ranges
 from axfuse.compiler.calibration.probe import Probe
+from axfuse.compiler.calibration.reservoir import EFFORTS, SampleReservoir
 from axfuse.compiler.calibration.samples import Sample
 from axfuse.compiler.config import CompilerConfig
 from axfuse.compiler.placement import Placement
@@ -52,8 +53,9 @@ def delegate(
         "resources_used": config.resources_used,
     }
     with tempfile.TemporaryDirectory() as folder:
-        spool = _Spool(Probe(source.graph, entering), Path(folder))
-        calibrated = calibrate(source.graph, entering, (), samples, spool)
+        probe = Probe(source.graph, entering)
+        spool = _Spool(EFFORTS[config.effort], probe=probe, folder=Path(folder))
+        collect_ranges(placement.partition.graph, samples, spool)
         steps = {
             node: _compile(backend, region, _Replay(spool, region.inputs), options)
             for node, region in placement.regions.items()
@@ -69,20 +71,19 @@ def delegate(
     device = {node for node in flat.nodes if isinstance(node.operator, Transfer | Segment)}
     graph = gather_host_nodes(flat, device)
     verify(graph)
-    facts = {"input_ranges": calibrated.input_ranges, "calibration_samples": calibrated.samples}
-    model = replace(source, graph=graph, compilation=facts)
-    return model, Report(input_ranges=calibrated.input_ranges)
+    model = replace(source, graph=graph, compilation=spool.summary)
+    return model, Report(input_ranges=spool.input_ranges)
 
 
-@dataclass(eq=False)
-class _Spool:
+@dataclass(eq=False, kw_only=True)
+class _Spool(SampleReservoir):
     """Keeps on disk what enters the device, since samples come once and may be many."""
 
     probe: Probe
     folder: Path
     files: list[Path] = field(default_factory=list)
 
-    def offer(self, inputs: list[Array]) -> None:
+    def keep(self, inputs: list[Array]) -> None:
         self.files.append(self.folder / f"{len(self.files)}.npz")
         np.savez(self.files[-1], *self.probe(inputs).values())
 

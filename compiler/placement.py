@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
+from axfuse.compiler import pipeline
 from axfuse.compiler.calibration.samples import Sample, read_example
 from axfuse.compiler.config import CompilerConfig
-from axfuse.compiler.frontend.blockers import data_dependent, require_runnable, require_static
+from axfuse.compiler.frontend.blockers import data_dependent
 from axfuse.compiler.frontend.importer import SourceModel, import_model, model_inputs
-from axfuse.compiler.frontend.pytorch.frontend import Ending, convert, is_pytorch
-from axfuse.compiler.frontend.qdq import carries_scales, rounding_as_clips
+from axfuse.compiler.frontend.pytorch.ending import Ending
+from axfuse.compiler.frontend.pytorch.frontend import convert, is_pytorch
+from axfuse.compiler.frontend.qdq import carries_scales
 from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.graph import Graph, Node
 from axfuse.ir.model import Model
-from axfuse.passes.legalize import legalize
+from axfuse.ir.region import flatten
 from axfuse.passes.manager import run_passes
-from axfuse.passes.partition import DeviceRegion, Partition, partition
-from axfuse.passes.simplify import simplify
+from axfuse.passes.partition import DeviceRegion, Partition
 from axfuse.passes.target import Target
 from axfuse.runtime.backends.registry import get_backend
 
@@ -88,17 +89,10 @@ def place(
         model = replace(import_model(proto), name=proto.graph.name)
     else:
         model, ending = import_model(source, _input_shapes(source, config, first)), None
-    if prequantized := carries_scales(model.graph):
-        model = replace(model, graph=rounding_as_clips(model.graph))
-    # Users' passes see the simplified model, before it is bent to the device's operators.
-    graph = run_passes(model.graph, [simplify, *config.passes, legalize])
-    target = get_backend(config.target).target
-    parts = partition(graph, target, config.keep_on_host)
-    placement = Placement(replace(model, graph=graph), target, parts, prequantized, ending)
-    device = [node for region in placement.regions.values() for node in region.nodes]
-    require_static(graph, device, parts.kept)
-    require_runnable(parts.graph)
-    return placement
+    target, is_qdq = get_backend(config.target).target, carries_scales(model.graph)
+    graph = run_passes(model.graph, pipeline.placement(config, target, is_qdq))
+    flat, _ = flatten(graph)
+    return Placement(replace(model, graph=flat), target, Partition(graph), is_qdq, ending)
 
 
 def _input_shapes(

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from axfuse.ir.operator import Operator, kind_of
+from axfuse.ir.operator import Operator, Primitive, kind_of
+from axfuse.ir.printer import to_text
+from axfuse.ir.traits import Trait
 from axfuse.ir.types import UNKNOWN, TensorType
 
 
@@ -36,6 +38,18 @@ class Node:
         """How messages refer to this node."""
         kind, name = kind_of(type(self.operator)), self.operator.name
         return f"{kind} {name!r}" if name else kind
+
+    @property
+    def macs(self) -> int:
+        """Its multiply-accumulates, or 0 if a shape is not fixed."""
+        is_static = all(value.type.is_static for value in (*self.inputs, *self.outputs))
+        if not (is_static and isinstance(self.operator, Primitive)):
+            return 0
+        return self.operator.macs([value.type for value in self.inputs], self.outputs[0].type)
+
+    def has(self, traits: Trait) -> bool:
+        """Whether its operator declares any of these traits."""
+        return isinstance(self.operator, Primitive) and bool(self.operator.traits & traits)
 
     def reading(self, substitutes: Mapping[Value, Value]) -> "Node":
         """This node with some of its inputs exchanged."""
@@ -100,8 +114,6 @@ class Graph:
         return f"<{len(self.nodes)} nodes>"
 
     def __str__(self) -> str:
-        from axfuse.ir.printer import to_text  # The printer imports this module.
-
         return to_text(self)
 
 

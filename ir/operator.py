@@ -6,7 +6,7 @@ import inspect
 import re
 import sys
 from abc import ABCMeta, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
@@ -15,6 +15,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar, cast, dataclass_tran
 import numpy as np
 
 from axfuse.ir.parameters import text
+from axfuse.ir.traits import Trait
 from axfuse.ir.types import UNKNOWN, TensorType
 
 T = TypeVar("T")
@@ -156,6 +157,11 @@ class Primitive(Operator):
     """An operator that only axfuse puts in graphs. Its name stays free for users' operators."""
 
     registered = False
+    traits = Trait.NONE
+
+    def macs(self, inputs: Sequence[TensorType], result: TensorType) -> int:
+        """The multiply-accumulates that it takes, for fixed shapes."""
+        return 0
 
 
 def kind_of(cls: type) -> str:

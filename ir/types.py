@@ -18,6 +18,10 @@ class Quantization:
     scale: NDArray[np.float32]
     zero_point: NDArray[np.int8]
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.zero_point.dtype
+
     def quantize(self, real: Array) -> NDArray[np.int8]:
         """Round a channels-last float32 array to codes; ties go to the even neighbour."""
         with np.errstate(over="ignore"):
@@ -37,10 +41,16 @@ class Quantization:
     def __hash__(self) -> int:
         return hash(self.scale.size)
 
+    def __str__(self) -> str:
+        return f"{self.dtype}<scale {span(self.scale)}, zero {span(self.zero_point)}>"
+
 
 @dataclass(frozen=True)
 class TensorType:
-    """`None` and `""` mean unknown. A value that is not a tensor has the type `UNKNOWN`."""
+    """`None` and `""` mean unknown. A value that is not a tensor has the type `UNKNOWN`.
+
+    An integer tensor with a `quantization` holds its codes. A float one is yet to be rounded to it.
+    """
 
     dtype: np.dtype[Any] | None = None
     shape: tuple[int | None, ...] | None = None
@@ -84,6 +94,10 @@ class TensorType:
             a is None or b is None or a == b for a, b in zip(self.shape, other.shape, strict=True)
         )
 
+    def in_full(self) -> str:
+        """What the printer shows. Messages leave the quantization out."""
+        return f"{self} {self.quantization}" if self.quantization else str(self)
+
     def __str__(self) -> str:
         text = "?" if self.dtype is None else self.dtype.name
         if self.shape is not None:
@@ -97,3 +111,9 @@ UNKNOWN = TensorType()
 
 def tensor(dtype: DTypeLike, *shape: int | None) -> TensorType:
     return TensorType(np.dtype(dtype), shape)
+
+
+def span(*arrays: Array) -> str:
+    """The lowest and highest element, as text."""
+    low, high = min(x.min() for x in arrays), max(x.max() for x in arrays)
+    return f"{low:.3g}" if low == high else f"{low:.3g}..{high:.3g}"

@@ -6,9 +6,10 @@ from typing import TypeAlias, cast
 
 from axfuse.ir.errors import CompileError, VerificationError
 from axfuse.ir.graph import Graph
+from axfuse.ir.operator import is_built_in
 from axfuse.ir.verifier import verify
 from axfuse.passes.rewrite import Event, rewrite
-from axfuse.passes.rule import Rule, name_of
+from axfuse.passes.rule import Rule, name_of, unwrapped
 
 Pass: TypeAlias = Rule | Callable[[Graph], Graph]
 
@@ -35,6 +36,8 @@ def _run_function(
     except CompileError:
         raise
     except Exception as error:
+        if is_built_in(unwrapped(function)):  # It may have run the user's data loader.
+            raise
         raise VerificationError(f"pass {name} failed: {error}") from error
     _checked(result, graph, f"pass {name}")
     if log is not None and (tuple(result.nodes), tuple(result.outputs)) != (

@@ -5,7 +5,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from axfuse.ir.graph import Graph, Node
@@ -77,4 +77,8 @@ def fusion(*pattern: Any) -> Callable[[Callable[..., Answer]], Rule]:
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    return getattr(function, "__name__", None) or repr(function)
+    return getattr(unwrapped(function), "__name__", None) or repr(function)
+
+
+def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function.func if isinstance(function, partial) else function

@@ -10,7 +10,6 @@ from axfuse.ir.dialects.onnx.protos import read_type
 from axfuse.ir.errors import CompileError
 from axfuse.ir.model import Model
 from axfuse.ir.types import TensorType
-from axfuse.passes.partition.assignment import macs
 
 _ELEMENT_TYPES = {*range(1, 8), *range(9, 14), 16}
 
@@ -40,7 +39,7 @@ def _precision(model: Model) -> str:
     host = [step for step in steps if isinstance(step, HostSegment)]
     if len(host) == len(steps):
         return "FP32"
-    return "MIXED" if any(macs(node) for part in host for node in part.graph.nodes) else "INT8"
+    return "MIXED" if any(node.macs for part in host for node in part.graph.nodes) else "INT8"
 
 
 def _tensor(declared: ValueInfoProto, compiled: TensorType, *, is_input: bool) -> dict[str, Any]:

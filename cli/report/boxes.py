@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from axfuse.compiler.placement import Placement
-from axfuse.compiler.quantization.stages import find_stages
+from axfuse.compiler.stages import form_stages, stages_of
 from axfuse.ir.dialects.onnx.opaque import Opaque
 from axfuse.ir.graph import Node, Value
+from axfuse.passes.partition import DeviceRegion
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,11 @@ def boxes_of(placement: Placement) -> list[Box]:
     graph, names = placement.model.graph, placement.model.output_names
     return [
         *(Box("port", x.name, x.name, "input", (), [x]) for x in graph.inputs),
-        *(box for part in placement.partition.graph.nodes for box in _inside(part, placement)),
+        *(
+            box
+            for part in form_stages(placement.partition.graph).nodes
+            for box in _inside(part, placement)
+        ),
         *(Box("port", n, n, "output", [y], ()) for n, y in zip(names, graph.outputs, strict=True)),
     ]
 
@@ -45,9 +50,9 @@ def condensed(boxes: Sequence[Box], most: int) -> list[Box]:
 
 
 def _inside(part: Node, placement: Placement) -> Iterator[Box]:
-    if region := placement.regions.get(part):
-        for stage in find_stages(region):
-            first, *rest = map(_kind, filter(None, (stage.head, *stage.tail.nodes)))
+    if isinstance(part.operator, DeviceRegion):
+        for stage in stages_of(part.operator.graph):
+            first, *rest = map(_kind, stage.graph.nodes)
             note = f"with {', '.join(rest)}" if rest else ""
             yield Box("device", first, stage.name, note, stage.inputs, [stage.output])
         return

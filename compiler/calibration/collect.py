@@ -1,20 +1,30 @@
-"""Runs samples through the float model, and keeps statistics of the tensors that matter."""
+"""The passes that run samples through the float model, and record what they show."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from dataclasses import replace
+from typing import TypeAlias
 
+import numpy as np
+
+from axfuse.compiler.calibration.covariance import PatchCovariance
+from axfuse.compiler.calibration.distribution import Distribution
 from axfuse.compiler.calibration.probe import Probe
+from axfuse.compiler.calibration.reservoir import SampleReservoir
 from axfuse.compiler.calibration.samples import Sample, in_batches
 from axfuse.compiler.calibration.statistics import PIXEL_STEPS, Statistics
-from axfuse.compiler.quantization.survey import Survey
+from axfuse.compiler.calibration.types import CalibratedType, calibrated, statistics
+from axfuse.compiler.quantization.transposed import as_blockwise
+from axfuse.compiler.stages import Stage, all_stages, map_stages
 from axfuse.ir.dialects.pipeline.signature import Signature
+from axfuse.ir.dialects.tensor.spatial import Conv, ConvTranspose
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Value
+from axfuse.ir.region import flatten, retyped
 from axfuse.ir.support.threads import thread_count
 from axfuse.ir.types import Array
+from axfuse.passes.partition import device_regions
 
 # The samples in flight hold their watched tensors, and onnxruntime about as much again.
 _BYTES_IN_FLIGHT = 2**29
@@ -22,52 +32,49 @@ _BYTES_IN_FLIGHT = 2**29
 _Seen: TypeAlias = dict[Value, Statistics]
 
 
-class Keeper(Protocol):
-    """Is offered each sample's inputs, and keeps what later passes need."""
-
-    def offer(self, inputs: list[Array]) -> None: ...
-
-
-@dataclass(eq=False)
-class Calibrated:
-    selection: Keeper
-    statistics: _Seen = field(default_factory=dict)
-    input_ranges: dict[str, list[float]] = field(default_factory=dict)
-    """The lowest and highest element of each numeric input of the model."""
-    samples: int = 0
-
-    def add(self, inputs: Mapping[str, Array], seen: _Seen) -> None:
-        for name, x in inputs.items():
-            if x.size and x.dtype.kind in "fiu":
-                ends = [float(x.min()), float(x.max()), *self.input_ranges.get(name, ())]
-                self.input_ranges[name] = [min(ends), max(ends)]
-        self.statistics = {x: self.statistics[x] + seen[x] for x in self.statistics} or seen
-        self.selection.offer(list(inputs.values()))
-        self.samples += 1
-
-
-def calibrate(
-    graph: Graph,
-    entering: Iterable[Value],
-    inner: Iterable[Value],
-    samples: Iterable[Sample],
-    selection: Keeper,
-) -> Calibrated:
-    """Watch the tensors that enter the device, which may be images, and those inside it."""
+def collect_ranges(graph: Graph, samples: Iterable[Sample], reservoir: SampleReservoir) -> Graph:
+    """Gives a `CalibratedType` to what enters the device, and to what enters or leaves a tail."""
+    inner = [x for stage in all_stages(graph) for x in (*stage.tail.inputs, stage.output)]
+    entering = [x for region in device_regions(graph) for x in region.inputs]
     watched = dict.fromkeys(inner, ()) | dict.fromkeys(entering, PIXEL_STEPS)
     observer = _Observer(graph, watched)
     size = sum(4 * value.type.size for value in watched) + 1
     workers = max(1, min(thread_count(), _BYTES_IN_FLIGHT // size))
-    calibrated = Calibrated(selection)
+    total: _Seen = {}
     for inputs, seen in _in_order(observer, in_batches(samples, observer.signature), workers):
-        calibrated.add(inputs, seen)
-    return calibrated
+        total = {x: total[x] + seen[x] for x in total} or seen
+        reservoir.offer(inputs)
+    types = {x: CalibratedType(**vars(x.type), statistics=seen) for x, seen in total.items()}
+    return retyped(graph, types)
 
 
-def conduct(survey: Survey, graph: Graph, samples: Iterable[list[Array]]) -> None:
-    probe = Probe(graph, survey.watched)
-    for inputs in samples:
-        survey.add(probe(inputs))
+def collect_distributions(graph: Graph, reservoir: SampleReservoir) -> Graph:
+    """Adds histograms to the types, and covariances to the stages. Both need the ranges first."""
+    stages, random = all_stages(graph), np.random.default_rng(0)
+    results = [stage.output for stage in stages if not stage.keeps_codes]
+    distributions = {x: Distribution(statistics(x)) for x in results}
+    covariances = {
+        stage.graph: PatchCovariance(conv, statistics(stage.inputs[0]), reservoir.effort.block_size)
+        for stage in stages
+        if (conv := _device_conv(stage))
+    }
+    probe = Probe(graph, [*results, *(body.inputs[0] for body in covariances)])
+    for tensors in map(probe, reservoir.fit_samples):
+        for value, distribution in distributions.items():
+            distribution.add(tensors[value], random)
+        for body, covariance in covariances.items():
+            covariance.add(tensors[body.inputs[0]], random)
+    graph = map_stages(graph, lambda x: replace(x, covariance=covariances.get(x.graph)))
+    types = {x: replace(calibrated(x), distribution=found) for x, found in distributions.items()}
+    return retyped(graph, types)
+
+
+def _device_conv(stage: Stage) -> Conv | None:
+    """The convolution that the device runs for `stage`."""
+    operator = stage.head and stage.head.operator
+    if isinstance(operator, ConvTranspose):
+        return as_blockwise(operator, *stage.inputs[0].type.dims[1:]).conv
+    return operator if isinstance(operator, Conv) else None
 
 
 class _Observer:
@@ -82,9 +89,9 @@ class _Observer:
         except Exception as error:  # onnxruntime's errors share no narrower base class.
             raise CompileError(f"the float model fails on {label}: {error}") from error
         seen = {value: Statistics.of(x, self.watched[value]) for value, x in tensors.items()}
-        for value, statistics in seen.items():
-            if not statistics.is_finite:
-                source = self.graph.producers.get(value)
+        for value, found in seen.items():
+            if not found.is_finite:
+                source = flatten(self.graph)[0].producers.get(value)
                 raise CompileError(
                     f"on {label}, {source.label if source else repr(value.name)} overflows or "
                     "gives NaN, which int8 cannot represent; check the sample's range and the "

@@ -1,20 +1,32 @@
 """Finds the channels that only a Sigmoid reads, however they are moved about on the way."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from axfuse.ir.dialects.tensor.movement import Movement
+from axfuse.compiler.calibration.types import CalibratedType
 from axfuse.ir.dialects.tensor.pointwise import Sigmoid
 from axfuse.ir.graph import Graph, Node, Value
+from axfuse.ir.region import flatten, retyped
+from axfuse.ir.traits import Trait
 
 Mask: TypeAlias = NDArray[np.bool_]
 
 
-def find_logits(graph: Graph) -> dict[Value, Mask]:
-    """For each NCHW tensor that has such channels, which they are."""
+def mark_logits(graph: Graph) -> Graph:
+    """Marks such channels in the calibrated types."""
+    types = {
+        x: replace(x.type, logits=np.asarray(mask.all(axis=(0, 2, 3))))
+        for x, mask in _find_logits(flatten(graph)[0]).items()
+        if isinstance(x.type, CalibratedType)
+    }
+    return retyped(graph, types)
+
+
+def _find_logits(graph: Graph) -> dict[Value, Mask]:
     # A mask marks the elements that nothing but a Sigmoid needs. Values with none are left out.
     masks: dict[Value, Mask] = {}
     reach_a_sigmoid: set[Value] = set()
@@ -26,12 +38,12 @@ def find_logits(graph: Graph) -> dict[Value, Mask]:
         if any(isinstance(x.operator, Sigmoid) or x.output in reach_a_sigmoid for x in readers):
             reach_a_sigmoid.add(value)
             masks[value] = np.logical_and.reduce([_spared(value, x, masks) for x in readers])
-    return {x: np.asarray(mask.all(axis=(0, 2, 3))) for x, mask in masks.items() if mask.ndim == 4}
+    return masks
 
 
 def _is_transparent(node: Node) -> bool:
     static = all(x.type.is_static for x in (*node.inputs, *node.outputs))
-    return static and isinstance(node.operator, Sigmoid | Movement)
+    return static and (isinstance(node.operator, Sigmoid) or node.has(Trait.MOVES_DATA))
 
 
 def _spared(value: Value, reader: Node, masks: Mapping[Value, Mask]) -> Mask:

@@ -9,6 +9,7 @@ from axfuse.ir.dialects.onnx.session import open_session
 from axfuse.ir.dialects.onnx.writer import to_onnx
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.interpreter import as_result, run
+from axfuse.ir.region import flatten
 from axfuse.ir.types import Array
 from axfuse.passes.partition import pieces
 
@@ -16,18 +17,21 @@ _NODES_IN_A_PIECE = 500
 
 
 class Probe:
-    """Gives some tensors of a float graph.
+    """Gives some tensors of a float graph, from inside its regions too.
 
     It runs on one thread, since onnxruntime's sums depend on how it splits them.
     """
 
     def __init__(self, graph: Graph, watched: Iterable[Value]) -> None:
+        graph, aliases = flatten(graph)
         # In execution order, so that an error names the first tensor to go wrong.
-        wanted = set(watched)
-        self.watched = [value for value in graph.readers if value in wanted]
-        parts = pieces(graph.between(graph.inputs, self.watched), _NODES_IN_A_PIECE)
+        order = {value: index for index, value in enumerate(graph.readers)}
+        sources = {x: aliases.get(x, x) for x in watched}
+        self.watched = sorted(sources, key=lambda x: order[sources[x]])
+        wanted = tuple(sources[x] for x in self.watched)
+        parts = pieces(graph.between(graph.inputs, wanted), _NODES_IN_A_PIECE)
         nodes = tuple(Node(HostSegment(part), part.inputs, part.outputs) for part in parts)
-        self.graph = Graph(graph.inputs, nodes, tuple(self.watched))
+        self.graph = Graph(graph.inputs, nodes, wanted)
         self.steps = [
             partial(_run, open_session(to_onnx(part), optimize=True, threads=1)) for part in parts
         ]

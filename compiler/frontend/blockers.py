@@ -1,18 +1,20 @@
 """Finds all that makes a static graph impossible, and says how to rewrite each."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from axfuse.ir.dialects.onnx import protos
 from axfuse.ir.dialects.onnx.control import MOST_TRIPS
 from axfuse.ir.dialects.onnx.dependence import SELECTING, deciding_inputs
-from axfuse.ir.dialects.onnx.host import HostSegment
 from axfuse.ir.dialects.onnx.opaque import Opaque, opaque_op_type
 from axfuse.ir.dialects.onnx.session import open_session
 from axfuse.ir.dialects.onnx.writer import to_onnx
 from axfuse.ir.dialects.tensor.pointwise import Constant
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Node, Value
+from axfuse.ir.region import flatten
 from axfuse.ir.types import Array
+from axfuse.passes.partition import HostRegion, Partition
+from axfuse.passes.partition.assignment import KEPT
 from axfuse.passes.partition.order import downstream, upstream
 
 _SELECTS = (
@@ -61,10 +63,12 @@ def data_dependent(graph: Graph) -> dict[Node, str]:
     return found
 
 
-def require_static(graph: Graph, device: Collection[Node], accepted: Collection[Node]) -> None:
-    """Data-dependent nodes pass if no layer waits for them, or if the user has `accepted` them."""
+def require_static(regions: Graph) -> Graph:
+    """Data-dependent nodes pass if no layer waits for them, or if `keep_on_host` names them."""
+    graph, parts = flatten(regions)[0], Partition(regions)
+    accepted = {node for node, reason in parts.reasons if reason == KEPT}
     stranded = [node for node in graph.nodes if node not in accepted and _is_stranded(graph, node)]
-    ahead = upstream(graph, [*device, *stranded])
+    ahead = upstream(graph, [*parts.device_nodes, *stranded])
     dynamic = {n: why for n, why in data_dependent(graph).items() if n in ahead}
     dynamic = {node: why for node, why in dynamic.items() if node not in accepted}
     if problems := list(_problems(graph, dynamic)):
@@ -74,12 +78,13 @@ def require_static(graph: Graph, device: Collection[Node], accepted: Collection[
             + "\n".join(f"  {problem}" for problem in dict.fromkeys(problems))
             + (escape if dynamic else "")
         )
+    return regions
 
 
-def require_runnable(segments: Graph) -> None:
+def require_runnable(regions: Graph) -> Graph:
     """Ask onnxruntime now about the nodes that only it knows, and not after calibration."""
-    for part in (node.operator for node in segments.nodes):
-        if isinstance(part, HostSegment) and any(map(opaque_op_type, part.graph.nodes)):
+    for part in (node.operator for node in regions.nodes):
+        if isinstance(part, HostRegion) and any(map(opaque_op_type, part.graph.nodes)):
             try:
                 open_session(to_onnx(part.graph), optimize=False, threads=1)
             except Exception as error:  # onnxruntime's errors share no narrower base class.
@@ -87,6 +92,7 @@ def require_runnable(segments: Graph) -> None:
                     f"onnxruntime cannot run the model's {part.name}: {error}; "
                     "export the model with operators and dtypes that onnxruntime has"
                 ) from error
+    return regions
 
 
 def _problems(graph: Graph, dynamic: Mapping[Node, str]) -> Iterator[str]:

@@ -11,11 +11,10 @@ from typing import TypeAlias
 import numpy as np
 
 from axfuse.ir.dialects.onnx.opaque import opaque_op_type
-from axfuse.ir.dialects.tensor.movement import Movement
 from axfuse.ir.dialects.tensor.pointwise import Constant, Max, Min
-from axfuse.ir.dialects.tensor.spatial import MaxPool, Resize
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Builder, Graph, Node, Value
+from axfuse.ir.traits import Trait
 from axfuse.ir.types import Array
 
 Bounds: TypeAlias = tuple[float, float]
@@ -23,13 +22,6 @@ Bounds: TypeAlias = tuple[float, float]
 
 def carries_scales(graph: Graph) -> bool:
     return any(opaque_op_type(node) == "DequantizeLinear" for node in graph.nodes)
-
-
-def only_selects(node: Node) -> bool:
-    """Whether each element of its result is an element of an input."""
-    operator = node.operator
-    is_nearest = isinstance(operator, Resize) and operator.mode == "nearest"
-    return is_nearest or isinstance(operator, Movement | MaxPool)
 
 
 def rounding_as_clips(graph: Graph) -> Graph:
@@ -41,7 +33,7 @@ def rounding_as_clips(graph: Graph) -> Graph:
     grids: dict[Value, Bounds] = {}
     for node in graph.nodes:
         builder.nodes.append(current := node.reading(aliases))
-        if only_selects(node) and len(found := {grids.get(x) for x in current.inputs}) == 1:
+        if node.has(Trait.SELECTS) and len(found := {grids.get(x) for x in current.inputs}) == 1:
             grids.update((node.output, grid) for grid in found if grid)
         if opaque_op_type(node) != "DequantizeLinear" or not (grid := _grid(node, constants)):
             continue

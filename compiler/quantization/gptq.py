@@ -1,75 +1,47 @@
-"""How the elements that a convolution reads vary together."""
-
-from dataclasses import dataclass
+"""Rounds weights so that their errors cancel in the layer's result."""
 
 import numpy as np
 
-from axfuse.compiler.calibration.statistics import Statistics
-from axfuse.ir.dialects.tensor.spatial import Conv
+from axfuse.compiler.calibration.covariance import PatchCovariance
 from axfuse.ir.types import Array
 
-# This many products of whole numbers up to 255 add up exactly in float32. So the sums don't depend
-# on how BLAS divides them among threads.
-_PATCHES_AT_ONCE = 256
+# How many steps a weight may move to make up for others.
+STRAY = 4
+# The share of each element's variance that is taken to be independent, however the samples look.
+_DAMPING = 0.01
 
 
-@dataclass(frozen=True)
-class Blocks:
-    """Divides the input channels into equal blocks. Only elements of one block are compared."""
-
-    count: int
-    channels: int
-
-    @classmethod
-    def of(cls, conv: Conv, largest: int) -> "Blocks":
-        _, depth, height, width = conv.weight.shape
-        if conv.groups > 1:
-            return cls(conv.groups, 1)
-        count = -(-depth // max(1, largest // (height * width)))
-        return cls(count, -(-depth // count))
-
-    def split(self, x: Array) -> Array:
-        """From (channels, taps, n) to (blocks, elements, n). Zeros fill the last block."""
-        filled = np.zeros((self.count * self.channels, *x.shape[1:]), x.dtype)
-        filled[: len(x)] = x
-        return filled.reshape(self.count, -1, x.shape[2])
+def round_weights(exact: Array, patches: PatchCovariance, input_scale: Array) -> Array:
+    """Whole weights whose errors cancel where their inputs vary together."""
+    outputs, height, width, depth = exact.shape
+    by_channel = exact.transpose(3, 1, 2, 0).reshape(depth, height * width, outputs)
+    depthwise = depth < input_scale.size
+    weights = patches.blocks.split(by_channel.T if depthwise else by_channel)
+    covariance = patches.covariance(input_scale)
+    size = covariance.shape[1]
+    diagonal = np.einsum("bii->bi", covariance)
+    # Few patches show correlations by chance. The input's own rounding adds 1/12.
+    diagonal += diagonal * (_DAMPING + 0.1 * size / patches.count) + 1 / 12
+    rounded = _round_in_turn(weights, covariance).reshape(-1, height, width, weights.shape[2])
+    return rounded if depthwise else rounded[:depth].transpose(3, 1, 2, 0)
 
 
-class Patches:
-    """The covariance of a random choice of the patches that one convolution reads."""
+def _round_in_turn(weights: Array, covariance: Array) -> Array:
+    """GPTQ (Frantar et al., 2022) on (blocks, elements, outputs), the liveliest input first.
 
-    def __init__(self, conv: Conv, seen: Statistics, block_size: int) -> None:
-        self.window, self.blocks = conv.window, Blocks.of(conv, block_size)
-        width = np.maximum(seen.high, 0) - np.minimum(seen.low, 0)
-        self.mean, self.unit = seen.mean, np.where(width > 1e-20, width, 1) / 255
-        self.products: Array = np.zeros((), np.float32)
-        self.count = 0
-
-    def add(self, x: Array, random: np.random.Generator) -> None:
-        mean, unit = (v.astype(np.float32)[:, None, None] for v in (self.mean, self.unit))
-        patches = self.blocks.split(np.rint((self._choose(x, random) - mean) / unit))
-        products = patches @ patches.swapaxes(1, 2)
-        products += self.products
-        self.products = products
-        self.count += patches.shape[2]
-
-    def covariance(self, scale: Array) -> Array:
-        """(blocks, elements, elements), in codes of the channels' `scale`."""
-        taps = self.window.kernel[0] * self.window.kernel[1]
-        units = self.blocks.split((self.unit / scale)[:, None, None].repeat(taps, axis=1))
-        return np.asarray(self.products * (units / self.count) * units.swapaxes(1, 2))
-
-    def _choose(self, x: Array, random: np.random.Generator) -> Array:
-        """(channels, taps, patches) from an NCHW tensor."""
-        window, (batch, channels, height, width) = self.window, x.shape
-        size = (batch, *window.output_size((height, width)))
-        chosen = np.sort(random.permutation(np.prod(size))[:_PATCHES_AT_ONCE])
-        image, *corners = np.unravel_index(chosen, size)
-        taps = np.indices(window.kernel).reshape(2, -1, 1)
-        rows, columns = (
-            corners[i] * window.strides[i] + taps[i] * window.dilations[i] - window.pads[i]
-            for i in (0, 1)
-        )
-        inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-        pixels = np.where(inside, (image * height + rows) * width + columns, 0)
-        return np.asarray(x.swapaxes(0, 1).reshape(channels, -1).take(pixels, axis=1) * inside)
+    With covariance = L L', the result's error is the sum over j of (L[j:, j] . errors[j:])^2.
+    Going from the last element to the first, each weight can cancel its own term, up to rounding.
+    """
+    order = np.argsort(np.einsum("bii->bi", covariance), axis=1, kind="stable")
+    block = np.arange(len(order))[:, None]
+    factor = np.linalg.cholesky(covariance[block[..., None], order[..., None], order[:, None]])
+    shares = np.ascontiguousarray(factor.swapaxes(1, 2)) / np.einsum("bii->bi", factor)[..., None]
+    exact = weights[block, order]
+    errors = np.zeros_like(exact)
+    for j in reversed(range(exact.shape[1])):
+        owed = (shares[:, j, None, j + 1 :] @ errors[:, j + 1 :])[:, 0]
+        wanted = exact[:, j] - owed.clip(1 - STRAY, STRAY - 1)
+        errors[:, j] = np.rint(wanted).clip(-127, 127) - exact[:, j]
+    rounded = np.empty_like(exact)
+    rounded[block, order] = np.rint(exact + errors)
+    return rounded

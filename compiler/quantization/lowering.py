@@ -1,214 +1,177 @@
-"""Writes a region's stages as device layers."""
+"""Writes each stage as device layers."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import singledispatchmethod
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from axfuse.compiler.calibration.statistics import Statistics
+from axfuse.compiler.calibration.types import statistics
 from axfuse.compiler.quantization.activations import express
-from axfuse.compiler.quantization.scales import Range
-from axfuse.compiler.quantization.stages import Stage
-from axfuse.compiler.quantization.survey import Survey
+from axfuse.compiler.quantization.ranges import scales_of
 from axfuse.compiler.quantization.terms import Steps, Term
 from axfuse.compiler.quantization.transposed import as_blockwise
 from axfuse.compiler.quantization.weights import Weights, kept_weights, quantize_weights
+from axfuse.compiler.stages import Stage, map_stages
 from axfuse.ir.dialects.device import layers
 from axfuse.ir.dialects.device.formula import Formula
 from axfuse.ir.dialects.tensor import movement, spatial
 from axfuse.ir.errors import CompileError
-from axfuse.ir.graph import Builder, Graph, Value
+from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array, Quantization, TensorType
 
 
-@dataclass(frozen=True, eq=False)
-class Codes:
-    """An int8 NHWC tensor of the program, and what its codes mean."""
-
-    value: Value
-    quantization: Quantization
-
-    @property
-    def size(self) -> layers.Size:
-        return self.value.type.dims[1:]
-
-    def term(self, steps: Steps, register: int) -> Term:
-        scale = self.quantization.scale.astype(np.float64)
-        return Term(steps, register, scale, -scale * self.quantization.zero_point)
+def lower(graph: Graph, keep_weights: bool) -> Graph:
+    """Gives each stage its `program`. With `keep_weights`, they were quantized before."""
+    return map_stages(graph, lambda x: replace(x, program=_Lowering(x, keep_weights).program()))
 
 
-def lower(
-    region: Graph,
-    stages: Sequence[Stage],
-    scales: Mapping[Value, Quantization],
-    statistics: Mapping[Value, Statistics],
-    survey: Survey | None,
-) -> tuple[Graph, dict[Value, Codes]]:
-    """The device program, and the codes of each of the region's inputs and stages.
-
-    With no `survey`, the weights are taken to be quantized already.
-    """
-    lowering = _Lowering(scales, statistics, survey)
-    codes = lowering.codes
-    for value in region.inputs:
-        batch, channels, height, width = value.type.dims
-        held = TensorType(np.dtype(np.int8), (batch, height, width, channels), "NHWC")
-        codes[value] = Codes(lowering.builder.input(held), scales[value])
-    for stage in stages:
-        codes[stage.output] = lowering.stage(stage)
-    program = lowering.builder.finish(*(codes[value].value for value in region.outputs))
-    return program, codes
+def code_type(value: Value) -> TensorType:
+    """How the device holds a quantized NCHW tensor."""
+    (batch, channels, height, width), scales = value.type.dims, scales_of(value)
+    return TensorType(scales.dtype, (batch, height, width, channels), "NHWC", quantization=scales)
 
 
 class _Lowering:
-    def __init__(
-        self,
-        scales: Mapping[Value, Quantization],
-        statistics: Mapping[Value, Statistics],
-        survey: Survey | None,
-    ) -> None:
-        self.scales = scales
-        self.statistics = statistics
-        self.survey = survey
+    """Its methods take and give NHWC tensors of codes."""
+
+    def __init__(self, stage: Stage, keep_weights: bool) -> None:
+        self.stage, self.keep_weights = stage, keep_weights
         self.builder = Builder()
-        self.codes: dict[Value, Codes] = {}
 
-    def stage(self, stage: Stage) -> Codes:
-        inputs = [self.codes[value] for value in stage.inputs]
-        if stage.head is None:
-            return self._map(stage, inputs)
-        return self._head(stage.head.operator, stage, *inputs)
+    def program(self) -> Graph:
+        stage = self.stage
+        codes = {x: self.builder.input(code_type(x)) for x in stage.graph.inputs}
+        inputs = [codes[x] for x in stage.inputs]
+        result = self._head(stage.head.operator, *inputs) if stage.head else self._map(*inputs)
+        return self.builder.finish(result)
 
-    def _map(self, stage: Stage, inputs: list[Codes]) -> Codes:
-        channels = stage.output.type.dims[1]
+    def _map(self, *inputs: Value) -> Value:
         steps = Steps(len(inputs))
-        terms = [x.term(steps, register) for register, x in enumerate(inputs)]
-        return self._compute(layers.Map(self._formula(stage, terms, channels)), stage, *inputs)
+        terms = [_real(x, steps, register) for register, x in enumerate(inputs)]
+        return self._add(layers.Map(self._formula(terms)), *inputs)
 
     @singledispatchmethod
-    def _head(self, operator: Operator, stage: Stage, *inputs: Codes) -> Codes:
+    def _head(self, operator: Operator, *inputs: Value) -> Value:
         raise CompileError(
             f"the device has no layer for {operator.kind()} {operator.name!r}; "
             "name it in keep_on_host"
         )
 
     @_head.register
-    def _conv(self, conv: spatial.Conv, stage: Stage, x: Codes, *others: Codes) -> Codes:
-        weights = self._weights(conv, stage, x)
+    def _conv(self, conv: spatial.Conv, x: Value, *others: Value) -> Value:
+        weights = self._weights(conv, x)
         steps = Steps(1 + len(others))
         terms = [Term(steps, 0, weights.scale)]
-        terms += [other.term(steps, register) for register, other in enumerate(others, 1)]
-        formula = self._formula(stage, terms, conv.bias.size)
-        zero_point, depthwise = x.quantization.zero_point, conv.groups > 1
+        terms += [_real(other, steps, register) for register, other in enumerate(others, 1)]
+        formula = self._formula(terms, conv.bias.size)
+        zero_point, depthwise = scales_of(x).zero_point, conv.groups > 1
         layer = layers.Conv(
             weights.weight, weights.bias, zero_point, conv.window, formula, depthwise
         )
-        return self._compute(layer, stage, x, *others)
+        return self._add(layer, x, *others)
 
-    def _weights(self, conv: spatial.Conv, stage: Stage, x: Codes) -> Weights:
-        if self.survey is None:
-            return kept_weights(conv, x.quantization.scale)
+    def _weights(self, conv: spatial.Conv, x: Value) -> Weights:
+        if self.keep_weights or not self.stage.covariance:
+            return kept_weights(conv, scales_of(x).scale)
         inside = np.empty(conv.window.kernel)
-        for i, j, tap in conv.window.taps(np.ones((1, *x.size[:2], 1))):
+        for i, j, tap in conv.window.taps(np.ones((1, *_extent(x), 1))):
             inside[i, j] = tap.mean()
-        mean = inside[..., None] * self.statistics[stage.inputs[0]].mean
-        patches = self.survey.patches.get(stage)
-        return quantize_weights(conv, x.quantization.scale, mean, patches)
+        mean = inside[..., None] * statistics(self.stage.inputs[0]).mean
+        return quantize_weights(conv, scales_of(x).scale, mean, self.stage.covariance)
 
     @_head.register
-    def _transposed(self, operator: spatial.ConvTranspose, stage: Stage, x: Codes) -> Codes:
-        blockwise = as_blockwise(operator, *stage.inputs[0].type.dims[1:])
-        result = self._conv(blockwise.conv, stage, x)
+    def _transposed(self, operator: spatial.ConvTranspose, x: Value) -> Value:
+        blockwise = as_blockwise(operator, *self.stage.inputs[0].type.dims[1:])
+        result = self._conv(blockwise.conv, x)
         if operator.window.strides != (1, 1):
-            result = self._compute(layers.DepthToSpace(*operator.window.strides), stage, result)
-        (top, left), (height, width) = blockwise.corner, stage.output.type.dims[2:]
-        return self._sample(stage, result, top + np.arange(height), left + np.arange(width))
+            result = self._add(layers.DepthToSpace(*operator.window.strides), result)
+        (top, left), (height, width) = blockwise.corner, self.stage.output.type.dims[2:]
+        return self._sample(result, top + np.arange(height), left + np.arange(width))
 
     @_head.register
-    def _average(self, pool: spatial.AveragePool, stage: Stage, x: Codes) -> Codes:
-        mean = Term(Steps(1), 0, x.quantization.scale.astype(np.float64))
-        formula = self._formula(stage, [mean], x.size[2])
-        divisors = pool.divisors(*x.size[:2])
-        layer = layers.AveragePool(x.quantization.zero_point, pool.window, divisors, formula)
-        return self._compute(layer, stage, x)
+    def _average(self, pool: spatial.AveragePool, x: Value) -> Value:
+        formula = self._formula([replace(_real(x), offset=0.0)])
+        divisors = pool.divisors(*_extent(x))
+        layer = layers.AveragePool(scales_of(x).zero_point, pool.window, divisors, formula)
+        return self._add(layer, x)
 
     @_head.register
-    def _resize(self, resize: spatial.Resize, stage: Stage, x: Codes) -> Codes:
-        rows, columns = resize.positions(*x.size[:2])
-        if stage.keeps_codes:
-            return self._sample(stage, x, rows, columns)
-        unit = layers.INTERPOLATION_UNIT
-        code = x.term(Steps(1), 0)
-        formula = self._formula(stage, [replace(code, scale=code.scale / unit**2)], x.size[2])
-        layer = layers.Interpolate(_whole(rows * unit), _whole(columns * unit), formula)
-        return self._compute(layer, stage, x)
-
-    @_head.register
-    def _max_pool(self, pool: spatial.MaxPool, stage: Stage, x: Codes) -> Codes:
-        return self._add(layers.MaxPool(pool.window), stage, x.quantization, x)
-
-    @_head.register
-    def _concat(self, concat: movement.Concat, stage: Stage, *inputs: Codes) -> Codes:
-        joined = Quantization(
-            np.concatenate([x.quantization.scale for x in inputs]),
-            np.concatenate([x.quantization.zero_point for x in inputs]),
+    def _resize(self, resize: spatial.Resize, x: Value) -> Value:
+        rows, columns = resize.positions(*_extent(x))
+        if self.stage.keeps_codes:
+            return self._sample(x, rows, columns)
+        unit, real = layers.INTERPOLATION_UNIT, _real(x)
+        formula = self._formula([replace(real, scale=real.scale / unit**2)])
+        return self._add(
+            layers.Interpolate(_whole(rows * unit), _whole(columns * unit), formula), x
         )
-        return self._add(layers.Concat(), stage, joined, *inputs)
 
     @_head.register
-    def _slice(self, part: movement.Slice, stage: Stage, x: Codes) -> Codes:
+    def _max_pool(self, pool: spatial.MaxPool, x: Value) -> Value:
+        return self._add(layers.MaxPool(pool.window), x)
+
+    @_head.register
+    def _concat(self, concat: movement.Concat, *inputs: Value) -> Value:
+        return self._add(layers.Concat(), *inputs)
+
+    @_head.register
+    def _slice(self, part: movement.Slice, x: Value) -> Value:
         if part.axis == 1:
-            taken = slice(part.start, part.start + stage.output.type.dims[1])
-            kept = Quantization(x.quantization.scale[taken], x.quantization.zero_point[taken])
-            return self._add(layers.Channels(taken.start, taken.stop), stage, kept, x)
-        positions = [np.arange(size) for size in x.size[:2]]
+            stop = part.start + self.stage.output.type.dims[1]
+            return self._add(layers.Channels(part.start, stop), x)
+        positions = [np.arange(size) for size in _extent(x)]
         positions[part.axis - 2] = positions[part.axis - 2][part.start : part.stop]
-        return self._sample(stage, x, positions[0], positions[1])
+        return self._sample(x, positions[0], positions[1])
 
     @_head.register
-    def _pad(self, pad: spatial.Pad, stage: Stage, x: Codes) -> Codes:
-        low, high = (x.quantization.dequantize(np.array(code)) for code in (-128, 127))
-        if np.any((pad.value < low) | (pad.value > high)):
-            wider = Range(np.minimum(low, pad.value), np.maximum(high, pad.value)).quantization()
-            x = self._add(layers.Map(x.term(Steps(1), 0).rounded(wider)), stage, wider, x)
+    def _pad(self, pad: spatial.Pad, x: Value) -> Value:
+        if (wider := scales_of(self.stage.output)) != scales_of(x):
+            x = self._add(layers.Map(_real(x).rounded(wider)), x)
         rows, columns = (
-            np.pad(np.arange(x.size[axis]), pad.pads[axis::2], constant_values=-1)
-            for axis in (0, 1)
+            np.pad(np.arange(size), pad.pads[axis::2], constant_values=-1)
+            for axis, size in enumerate(_extent(x))
         )
-        return self._sample(stage, x, rows, columns, pad.value)
+        return self._sample(x, rows, columns, pad.value)
 
-    def _sample(
-        self, stage: Stage, x: Codes, rows: Array, columns: Array, fill: float = 0.0
-    ) -> Codes:
-        if all(map(np.array_equal, (rows, columns), map(np.arange, x.size))):
+    def _sample(self, x: Value, rows: Array, columns: Array, fill: float = 0.0) -> Value:
+        if all(map(np.array_equal, (rows, columns), map(np.arange, _extent(x)))):
             return x
-        blank = x.quantization.quantize(np.array(fill, np.float32))
-        layer = layers.Sample(_whole(rows), _whole(columns), blank)
-        return self._add(layer, stage, x.quantization, x)
+        blank = scales_of(x).quantize(np.array(fill, np.float32))
+        return self._add(layers.Sample(_whole(rows), _whole(columns), blank), x)
 
-    def _formula(self, stage: Stage, inputs: Sequence[Term], channels: int) -> Formula:
+    def _formula(self, inputs: Sequence[Term], channels: int = 0) -> Formula:
         """The stage's tail and rounding. Its channels repeat until there are `channels`."""
-        terms = dict(zip(stage.tail.inputs, inputs, strict=True))
-        for node in stage.tail.nodes:
+        tail, channels = self.stage.tail, channels or self.stage.output.type.dims[1]
+        terms = dict(zip(tail.inputs, inputs, strict=True))
+        for node in tail.nodes:
             terms[node.output] = express(node.operator, [terms[x] for x in node.inputs], channels)
-        result = self.scales[stage.output]
-        scale, zero_point = (
-            np.resize(result.scale, channels),
-            np.resize(result.zero_point, channels),
+        return terms[self.stage.output].rounded(self._scales(channels))
+
+    def _scales(self, channels: int) -> Quantization:
+        result = scales_of(self.stage.output)
+        return Quantization(
+            np.resize(result.scale, channels), np.resize(result.zero_point, channels)
         )
-        return terms[stage.output].rounded(Quantization(scale, zero_point))
 
-    def _compute(self, layer: layers.Layer, stage: Stage, *inputs: Codes) -> Codes:
-        return self._add(layer, stage, self.scales[stage.output], *inputs)
+    def _add(self, layer: layers.Layer, *inputs: Value) -> Value:
+        """Append a layer whose codes have the scales of the stage's result."""
+        (type,) = layer.infer(*(x.type for x in inputs))
+        result = Value(replace(type, quantization=self._scales(type.dims[3])))
+        self.builder.nodes.append(Node(replace(layer, name=self.stage.name), inputs, (result,)))
+        return result
 
-    def _add(
-        self, layer: layers.Layer, stage: Stage, result: Quantization, *inputs: Codes
-    ) -> Codes:
-        named = replace(layer, name=stage.name)
-        return Codes(self.builder.add(named, *(x.value for x in inputs)), result)
+
+def _real(x: Value, steps: Steps | None = None, register: int = 0) -> Term:
+    """What the codes of `x` stand for, in a formula that has them in `register`."""
+    scale = scales_of(x).scale.astype(np.float64)
+    return Term(steps or Steps(1), register, scale, -scale * scales_of(x).zero_point)
+
+
+def _extent(x: Value) -> tuple[int, int]:
+    return x.type.dims[1], x.type.dims[2]
 
 
 def _whole(positions: ArrayLike) -> Array:

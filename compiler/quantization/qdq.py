@@ -1,27 +1,38 @@
-"""The scales of a QDQ model, whose rounding has become clips. See compiler/prequantized.py."""
+"""The scales of a QDQ model, whose rounding has become clips. See frontend/qdq.py."""
 
 from collections.abc import Mapping, Sequence
 from itertools import product
 
 import numpy as np
 
-from axfuse.compiler.frontend.qdq import Bounds, only_selects
-from axfuse.compiler.quantization.scales import Range
-from axfuse.compiler.quantization.stages import Stage, rounded
+from axfuse.compiler.frontend.qdq import Bounds
+from axfuse.compiler.quantization.ranges import Range, with_scales
+from axfuse.compiler.stages import rounded, stages_of
 from axfuse.ir.dialects.tensor import pointwise as pw
-from axfuse.ir.dialects.tensor.spatial import AveragePool, Pad, Resize
+from axfuse.ir.dialects.tensor.spatial import Pad
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Node, Value
-from axfuse.ir.types import Quantization
+from axfuse.ir.region import flatten, map_regions
+from axfuse.ir.traits import Trait
+from axfuse.passes.partition import DeviceRegion
 
-# Monotonic in each input on either side of 0, so the extremes lie at the inputs' ends or at 0.
-_MONOTONIC = (
-    *(pw.Add, pw.Sub, pw.Mul, pw.Min, pw.Max, pw.PRelu, pw.Neg, pw.Abs, pw.Relu, pw.LeakyRelu),
-    *(pw.Elu, pw.Sigmoid, pw.HardSigmoid, pw.Tanh, pw.Softplus, pw.Erf),
-)
-# Each of these is at most its input when that is positive, and dips no lower than -0.375.
-_GATED, _DEEPEST_DIP = (pw.HardSwish, pw.Mish, pw.Gelu), -0.375
 _LARGEST = float(np.finfo(np.float32).max)
+
+
+def adopt_scales(graph: Graph, is_calibrated: bool) -> Graph:
+    """The model's own scales win over calibrated ones. With no data, they must be enough."""
+    flat, aliases = flatten(graph)
+    bounds = stated_bounds(flat) if is_calibrated else _derived_bounds(flat)
+
+    def adopted(region: Graph) -> Graph:
+        scales = {
+            x: Range(*(np.full(x.type.dims[1], end) for end in ends)).quantization()
+            for x in rounded(region)
+            if (ends := bounds.get(aliases.get(x, x)))
+        }
+        return _require_scales(with_scales(region, scales))
+
+    return map_regions(graph, DeviceRegion, adopted)
 
 
 def stated_bounds(graph: Graph) -> dict[Value, Bounds]:
@@ -34,7 +45,7 @@ def stated_bounds(graph: Graph) -> dict[Value, Bounds]:
             given[node.output] = grid
             if len(graph.readers[node.inputs[0]]) == 1 and node.inputs[0] not in outputs:
                 wanted[node.inputs[0]] = grid
-        elif only_selects(node) and all(x in given for x in node.inputs):
+        elif node.has(Trait.SELECTS) and all(x in given for x in node.inputs):
             given[node.output] = _union([given[x] for x in node.inputs])
     for value, readers in reversed([*graph.readers.items()]):
         passed_on = all(_passes_on(x) and x.output in wanted for x in readers)
@@ -43,7 +54,7 @@ def stated_bounds(graph: Graph) -> dict[Value, Bounds]:
     return wanted | given
 
 
-def derived_bounds(graph: Graph) -> dict[Value, Bounds]:
+def _derived_bounds(graph: Graph) -> dict[Value, Bounds]:
     """The stated bounds, and those that follow from them whatever the model's input."""
     bounds = stated_bounds(graph)
     for node in graph.nodes:
@@ -52,27 +63,15 @@ def derived_bounds(graph: Graph) -> dict[Value, Bounds]:
     return bounds
 
 
-def carried_scales(
-    region: Graph, stages: Sequence[Stage], bounds: Mapping[Value, Bounds]
-) -> dict[Value, Quantization]:
-    """The quantization of each rounded tensor that has bounds."""
-    return {
-        x: Range(*(np.full(x.type.dims[1], end) for end in bounds[x])).quantization()
-        for x in rounded(region, stages)
-        if x in bounds
-    }
-
-
-def require_scales(
-    region: Graph, stages: Sequence[Stage], scales: Mapping[Value, Quantization]
-) -> None:
-    for value in rounded(region, stages):
-        if value not in scales:
-            stage = next(x for x in stages if value is x.output or value in x.inputs)
+def _require_scales(region: Graph) -> Graph:
+    for value in rounded(region):
+        if not value.type.quantization:
+            stage = next(x for x in stages_of(region) if value is x.output or value in x.inputs)
             raise CompileError(
                 f"the model has no scale for the {'result' if value is stage.output else 'input'} "
                 f"of {stage.name!r}; give calibration data, or name that node in keep_on_host"
             )
+    return region
 
 
 def _clip_ending_in(node: Node, graph: Graph) -> Bounds | None:
@@ -86,27 +85,28 @@ def _clip_ending_in(node: Node, graph: Graph) -> Bounds | None:
 
 def _passes_on(node: Node) -> bool:
     """Whether clipping its input does the same as clipping its result."""
-    return only_selects(node) or isinstance(node.operator, pw.Max | pw.Relu)
+    return node.has(Trait.SELECTS) or isinstance(node.operator, pw.Max | pw.Relu)
 
 
 def _follow(node: Node, bounds: Mapping[Value, Bounds]) -> Bounds | None:
     operator = node.operator
     inputs = [bounds.get(x, (-_LARGEST, _LARGEST)) for x in node.inputs]
-    if only_selects(node) or isinstance(operator, AveragePool | Resize):
+    if node.has(Trait.SELECTS | Trait.AVERAGES):
         found = _union(inputs)
     elif isinstance(operator, Pad):
         found = _union([*inputs, (operator.value, operator.value)])
-    elif isinstance(operator, _GATED):
-        found = _DEEPEST_DIP, max(inputs[0][1], 0)
-    elif isinstance(operator, _MONOTONIC) and node.output.type.dtype == np.float32:
+    elif node.has(Trait.MONOTONIC) and node.output.type.dtype == np.float32:
+        # The extremes lie at the inputs' ends, or at 0.
         corners = product(*((low, 0, high) for low, high in inputs))
         with np.errstate(all="ignore"):
             results = np.array([operator(*np.array(x, np.float32)[:, None]) for x in corners])
         found = _union([(float(results.min()), float(results.max()))])
+    elif isinstance(operator, pw.Pointwise) and operator.bounds == pw.GATED:
+        found = operator.bounds[0], max(inputs[0][1], 0)
     else:
         return None
     # Scaling an unknown range down doesn't make it known.
-    saturates = isinstance(operator, pw.Sigmoid | pw.HardSigmoid | pw.Tanh | pw.Erf)
+    saturates = isinstance(operator, pw.Pointwise) and np.isfinite(operator.bounds).all()
     is_known = saturates or all(x in bounds for x in node.inputs)
     return found if is_known and np.isfinite(found).all() else None
 

@@ -1,21 +1,22 @@
 """Chooses each rounded tensor's scales and zero points. docs/arithmetic.md gives the reasons."""
 
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from axfuse.compiler.calibration.distribution import LEAST_SHARE, Distribution
-from axfuse.compiler.calibration.logits import Mask
 from axfuse.compiler.calibration.statistics import Statistics
-from axfuse.compiler.quantization.stages import Stage, rounded
-from axfuse.compiler.quantization.survey import Survey
-from axfuse.ir.dialects.tensor.movement import Slice
-from axfuse.ir.dialects.tensor.pointwise import HardSigmoid, Sigmoid
-from axfuse.ir.dialects.tensor.spatial import AveragePool, Conv, ConvTranspose, Resize
+from axfuse.compiler.calibration.types import calibrated, statistics
+from axfuse.compiler.quantization.ranges import Range, with_scales
+from axfuse.compiler.stages import Stage, all_stages, rounded, stages_of
+from axfuse.ir.dialects.tensor.spatial import Conv
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.interpreter import evaluate
+from axfuse.ir.region import map_regions
+from axfuse.ir.traits import Trait
 from axfuse.ir.types import Array, Quantization
+from axfuse.passes.partition import DeviceRegion
 
 # How far a channel may stray on unseen data, as a share of its calibrated range. Room is dear
 # before a depthwise layer, which cannot average rounding errors across channels. It is cheap in an
@@ -32,40 +33,19 @@ STRETCH = 1.125
 LOWEST_LOGIT, HIGHEST_LOGIT, CONFIDENT_LOGIT = -10.0, 10.0, 6.0
 # Whole numbers that all stay below this are counts or classes, and not an image's bytes.
 DIMMEST_PEAK = 15.5
-# Far enough above float32's smallest numbers that no constant derived from a scale overflows.
-SMALLEST_RANGE = 1e-20
 
 
-@dataclass(frozen=True, eq=False)
-class Range:
-    """The reals that each channel must be able to hold."""
+def choose_scales(graph: Graph, clipping_depth: float) -> Graph:
+    """Quantizes the types of each region's inputs, and of each stage that computes new codes.
 
-    low: Array
-    high: Array
-
-    def hull(self, other: "Range") -> "Range":
-        return Range(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
-
-    def quantization(self) -> Quantization:
-        """The finest grid that covers the range and has a code for exactly 0."""
-        low, high = np.minimum(self.low, 0), np.maximum(self.high, 0)
-        width = high - low
-        # A channel that is always 0 takes the finest scale of the others, which harms no weight.
-        used = width >= SMALLEST_RANGE
-        scale = np.where(used, width, width[used].min() if used.any() else 1.0) / 255
-        zero_point = np.rint(-128 - low / scale)
-        return Quantization(scale.astype(np.float32), zero_point.astype(np.int8))
+    Peaks may be clipped in the first `clipping_depth` of the network, as a share of its stages.
+    """
+    early = _early_maps(all_stages(graph), clipping_depth)
+    return map_regions(graph, DeviceRegion, lambda x: with_scales(x, _scales(x, early)))
 
 
-def choose_scales(
-    region: Graph,
-    stages: Sequence[Stage],
-    statistics: Mapping[Value, Statistics],
-    logits: Mapping[Value, Mask],
-    survey: Survey,
-    early: Container[Value],
-) -> dict[Value, Quantization]:
-    """The quantization of the region's inputs, and of each stage that computes new codes."""
+def _scales(region: Graph, early: Container[Value]) -> dict[Value, Quantization]:
+    stages = stages_of(region)
     depthwise = _reaching(stages, [stage.inputs[0] for stage in stages if _is_depthwise(stage)])
     leaving = _reaching(stages, region.outputs)
 
@@ -73,28 +53,27 @@ def choose_scales(
         share = MARGIN * max(1, value.type.dims[1] / MANY_CHANNELS)
         share = max(share, OUTPUT_MARGIN) if value in leaving else share
         share = DEPTHWISE_MARGIN if value in depthwise else share
-        return share + FEW_ELEMENTS / statistics[value].count
+        return share + FEW_ELEMENTS / statistics(value).count
 
-    ranges = {x: _input_range(statistics[x], margin(x)) for x in region.inputs}
+    ranges = {x: _input_range(statistics(x), margin(x)) for x in region.inputs}
     for stage in stages:
         value, given = stage.output, [ranges[x] for x in stage.inputs]
         if stage.keeps_codes:
             ranges[value] = _moved(stage, given)
             continue
-        ranges[value] = _stage_range(stage, statistics, given, margin(value), value in leaving)
-        if value not in leaving and (found := survey.distributions.get(value)):
-            ranges[value] = _least_error(ranges[value], stage, statistics, found, value in early)
-    ranges = {x: ranges[x] for x in rounded(region, stages)}
-    for value in ranges.keys() & logits.keys():
-        ranges[value] = _for_logits(ranges[value], logits[value])
+        ranges[value] = _stage_range(stage, given, margin(value), value in leaving)
+        if value not in leaving and (found := calibrated(value).distribution):
+            ranges[value] = _least_error(ranges[value], stage, found, value in early)
+    ranges = {x: ranges[x] for x in rounded(region)}
+    for value in ranges:
+        if (logits := calibrated(value).logits) is not None:
+            ranges[value] = _for_logits(ranges[value], logits)
     return {value: found.quantization() for value, found in ranges.items()}
 
 
-def early_maps(
-    stages: Sequence[Stage], statistics: Mapping[Value, Statistics], depth: float
-) -> set[Value]:
+def _early_maps(stages: Sequence[Stage], depth: float) -> set[Value]:
     """The large maps near the input. Their peaks are sharp edges; later ones are the findings."""
-    counts = {x.output: statistics[x.output].count for x in stages if not x.keeps_codes}
+    counts = {x.output: statistics(x.output).count for x in stages if not x.keeps_codes}
     most = max(counts.values(), default=0)
     return {x for x in list(counts)[: int(len(counts) * depth + 1e-9)] if 4 * counts[x] >= most}
 
@@ -108,7 +87,7 @@ def _reaching(stages: Sequence[Stage], ends: Sequence[Value]) -> set[Value]:
     """`ends`, and the values whose channels are only copied or resampled into them."""
     found = set(ends)
     for stage in reversed(stages):
-        resamples = isinstance(stage.head and stage.head.operator, Resize | AveragePool)
+        resamples = stage.head_has(Trait.AVERAGES)
         if stage.output in found and not stage.tail.nodes and (stage.keeps_codes or resamples):
             found.update(stage.inputs)
     return found
@@ -123,29 +102,26 @@ def _input_range(seen: Statistics, margin: float) -> Range:
 
 def _moved(stage: Stage, given: Sequence[Range]) -> Range:
     """The range of a stage that keeps its inputs' codes."""
-    part = stage.head and stage.head.operator
-    taken = slice(part.start, part.stop) if isinstance(part, Slice) and part.axis == 1 else ...
-    low, high = np.concatenate([(x.low, x.high) for x in given], axis=1)
-    return Range(low[taken], high[taken])
+    lows, highs = zip(*((x.low, x.high) for x in given), strict=True)
+    return Range(stage.move_channels(*lows), stage.move_channels(*highs))
 
 
 def _stage_range(
     stage: Stage,
-    statistics: Mapping[Value, Statistics],
     given: Sequence[Range],
     margin: float,
     leaves: bool,
 ) -> Range:
-    seen = statistics[stage.output]
-    if stage.tail.nodes and isinstance(stage.tail.nodes[-1].operator, Sigmoid | HardSigmoid):
+    seen = statistics(stage.output)
+    if stage.tail.nodes and getattr(stage.tail.nodes[-1].operator, "bounds", None) == (0, 1):
         return Range(np.zeros_like(seen.low), np.ones_like(seen.high))
     # The margin goes on before the activation: that tells a channel that has not fired yet
     # from one that is just small.
-    wide = _inputs(stage, statistics, margin)
+    wide = _inputs(stage, margin)
     # Only a convolution mixes channels. Elsewhere a quiet one hands on the room that it was given.
-    if not isinstance(stage.head and stage.head.operator, Conv | ConvTranspose):
+    if not stage.head_has(Trait.HAS_WEIGHTS):
         wide = list(map(Range.hull, wide, given))
-    usual, strayed = _image(stage.tail, _inputs(stage, statistics, 0)), _image(stage.tail, wide)
+    usual, strayed = _image(stage.tail, _inputs(stage, 0)), _image(stage.tail, wide)
     low = seen.low + np.fmin(strayed.low - usual.low, 0)
     high = seen.high + np.fmax(strayed.high - usual.high, 0)
     if not leaves:
@@ -160,12 +136,11 @@ def _stage_range(
 def _least_error(
     wide: Range,
     stage: Stage,
-    statistics: Mapping[Value, Statistics],
     distribution: Distribution,
     may_clip: bool,
 ) -> Range:
     """Moves each channel's upper end, and with it the whole grid, to where it errs least."""
-    usual, strayed = (_image(stage.tail, _inputs(stage, statistics, x)) for x in (0.0, MARGIN))
+    usual, strayed = (_image(stage.tail, _inputs(stage, x)) for x in (0.0, MARGIN))
     top = np.maximum(wide.high, 0)
     lowest = np.minimum(top, LEAST_SHARE * distribution.peak) if may_clip else top
     highs = np.linspace(lowest, top * STRETCH, 64 if may_clip else 12)
@@ -179,8 +154,8 @@ def _widened(seen: Statistics, margin: float) -> Range:
     return Range(seen.low - room, seen.high + room)
 
 
-def _inputs(stage: Stage, statistics: Mapping[Value, Statistics], margin: float) -> list[Range]:
-    return [_widened(statistics[value], margin) for value in stage.tail.inputs]
+def _inputs(stage: Stage, margin: float) -> list[Range]:
+    return [_widened(statistics(value), margin) for value in stage.tail.inputs]
 
 
 def _image(tail: Graph, inputs: Sequence[Range]) -> Range:
@@ -199,7 +174,7 @@ def _within_tensor(wanted: Range, seen: Statistics, headroom: float = 1.0) -> Ra
     return Range(np.maximum(wanted.low, low), np.minimum(wanted.high, high))
 
 
-def _for_logits(wanted: Range, logits: Mask) -> Range:
+def _for_logits(wanted: Range, logits: Array) -> Range:
     return Range(
         np.where(logits, np.maximum(wanted.low, LOWEST_LOGIT), wanted.low),
         np.where(logits, wanted.high.clip(CONFIDENT_LOGIT, HIGHEST_LOGIT), wanted.high),

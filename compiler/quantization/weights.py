@@ -5,16 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from axfuse.compiler.quantization.gptq import Patches
+from axfuse.compiler.calibration.covariance import PatchCovariance
+from axfuse.compiler.quantization.gptq import STRAY, round_weights
 from axfuse.ir.dialects.device.layers import INT32_MAX
 from axfuse.ir.dialects.tensor.spatial import Conv
 from axfuse.ir.errors import CompileError
 from axfuse.ir.types import Array
-
-# How many steps a weight may move to make up for others.
-_STRAY = 4
-# The share of each element's variance that is taken to be independent, however the samples look.
-_DAMPING = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +24,7 @@ class Weights:
 
 
 def quantize_weights(
-    conv: Conv, input_scale: Array, input_mean: Array, patches: Patches | None
+    conv: Conv, input_scale: Array, input_mean: Array, patches: PatchCovariance
 ) -> Weights:
     """Symmetric weights for each output channel, with the input's scales folded in.
 
@@ -44,7 +40,7 @@ def quantize_weights(
     folded = conv.weight.transpose(0, 2, 3, 1).astype(np.float64) * units
     scale = _scale(np.abs(folded).reshape(len(folded), -1), conv.bias.astype(np.float64))
     exact = folded / scale[:, None, None, None]
-    weight = _compensated(exact, patches, input_scale) if patches else np.rint(exact)
+    weight = round_weights(exact, patches, input_scale)
     drift = ((weight - exact) * mean_code.clip(-255, 255)).sum(axis=(1, 2, 3))
     bias = np.rint(conv.bias / scale - drift)
     return Weights(np.ascontiguousarray(weight, np.int8), bias.astype(np.int32), scale)
@@ -78,46 +74,10 @@ def _require_finite(conv: Conv) -> None:
         raise CompileError(f"the weights of {conv.name!r} hold NaN or Inf; export the model again")
 
 
-def _compensated(exact: Array, patches: Patches, input_scale: Array) -> Array:
-    """Whole weights whose errors cancel where their inputs vary together."""
-    outputs, height, width, depth = exact.shape
-    by_channel = exact.transpose(3, 1, 2, 0).reshape(depth, height * width, outputs)
-    depthwise = depth < input_scale.size
-    weights = patches.blocks.split(by_channel.T if depthwise else by_channel)
-    covariance = patches.covariance(input_scale)
-    size = covariance.shape[1]
-    diagonal = np.einsum("bii->bi", covariance)
-    # Few patches show correlations by chance. The input's own rounding adds 1/12.
-    diagonal += diagonal * (_DAMPING + 0.1 * size / patches.count) + 1 / 12
-    rounded = _round_in_turn(weights, covariance).reshape(-1, height, width, weights.shape[2])
-    return rounded if depthwise else rounded[:depth].transpose(3, 1, 2, 0)
-
-
-def _round_in_turn(weights: Array, covariance: Array) -> Array:
-    """GPTQ (Frantar et al., 2022) on (blocks, elements, outputs), the liveliest input first.
-
-    With covariance = L L', the result's error is the sum over j of (L[j:, j] . errors[j:])^2.
-    Going from the last element to the first, each weight can cancel its own term, up to rounding.
-    """
-    order = np.argsort(np.einsum("bii->bi", covariance), axis=1, kind="stable")
-    block = np.arange(len(order))[:, None]
-    factor = np.linalg.cholesky(covariance[block[..., None], order[..., None], order[:, None]])
-    shares = np.ascontiguousarray(factor.swapaxes(1, 2)) / np.einsum("bii->bi", factor)[..., None]
-    exact = weights[block, order]
-    errors = np.zeros_like(exact)
-    for j in reversed(range(exact.shape[1])):
-        owed = (shares[:, j, None, j + 1 :] @ errors[:, j + 1 :])[:, 0]
-        wanted = exact[:, j] - owed.clip(1 - _STRAY, _STRAY - 1)
-        errors[:, j] = np.rint(wanted).clip(-127, 127) - exact[:, j]
-    rounded = np.empty_like(exact)
-    rounded[block, order] = np.rint(exact + errors)
-    return rounded
-
-
 def _scale(magnitudes: Array, bias: Array) -> NDArray[np.float64]:
     """The finest scale at which the weights fit int8, and every possible sum fits int32."""
     # Each weight may stray, and correcting the bias adds that much once more.
-    room = max(INT32_MAX - 1 - 2 * 255 * _STRAY * magnitudes.shape[1], INT32_MAX // 4)
+    room = max(INT32_MAX - 1 - 2 * 255 * STRAY * magnitudes.shape[1], INT32_MAX // 4)
     reach = np.abs(bias) + 255 * magnitudes.sum(axis=1)
     scale = np.maximum(magnitudes.max(axis=1) / 127, reach / room)
     return np.where(scale > 0, scale, 1.0)

@@ -2,67 +2,73 @@
 
 from collections import defaultdict
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import groupby
-from typing import Any
 
 from axfuse.ir.dialects.onnx.host import HostSegment
 from axfuse.ir.dialects.tensor.pointwise import Constant
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Node, Value
-from axfuse.ir.interpreter import as_result, evaluate
-from axfuse.ir.operator import Primitive
-from axfuse.ir.types import Array, TensorType
-from axfuse.passes.partition.assignment import macs, select
-from axfuse.passes.partition.order import components, stages, upstream
+from axfuse.ir.region import Region
+from axfuse.passes.partition.assignment import select
+from axfuse.passes.partition.order import components, rounds, upstream
 from axfuse.passes.target import Target
 
 
-class DeviceRegion(Primitive):
+class DeviceRegion(Region):
     """Float operators that the device will run as one segment, once they are quantized."""
 
-    graph: Graph
 
-    def __call__(self, *inputs: Array) -> Any:
-        return as_result(evaluate(self.graph, *inputs))
+class HostRegion(Region):
+    """Operators that onnxruntime will run. Its name is "preamble", "island" or "postamble"."""
 
-    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        return self.graph.result_types(inputs)
+    reasons: tuple[str, ...] = field(repr=False)
+    """Why each node is not on the device. Constants have no reason."""
+
+
+def partition(graph: Graph, target: Target, keep_on_host: Sequence[str] = ()) -> Graph:
+    """Puts each node in a `HostRegion` or a `DeviceRegion`. `keep_on_host` has names or globs."""
+    graph = graph.between(graph.inputs, graph.outputs)
+    reasons = select(graph, target, _matching(graph, keep_on_host))
+    device = {node for node in graph.nodes if node not in reasons}
+    constants = {n.output: n for n in graph.nodes if isinstance(n.operator, Constant)}
+    results = set(graph.outputs)
+    regions = []
+    for name, nodes in _groups(graph, device, constants):
+        part = _extract(graph, nodes, constants, results)
+        why = tuple("" if x.outputs[0] in constants else reasons.get(x, "") for x in part.nodes)
+        operator = HostRegion(part, why, name=name) if name else DeviceRegion(part)
+        regions.append(Node(operator, part.inputs, part.outputs))
+    return Graph(graph.inputs, tuple(regions), graph.outputs)
+
+
+def device_regions(graph: Graph) -> list[Graph]:
+    return [node.operator.graph for node in graph.nodes if isinstance(node.operator, DeviceRegion)]
 
 
 @dataclass(frozen=True, eq=False)
 class Partition:
+    """Answers questions about a graph that `partition` gave."""
+
     graph: Graph
-    """Has the source's inputs and outputs. Each node is a `HostSegment` or a `DeviceRegion`."""
-    reasons: Sequence[tuple[Node, str]]
-    """Why each host node, constants aside, is not on the device."""
-    device_mac_share: float
-    kept: Set[Node]
-    """The nodes that `keep_on_host` names."""
 
+    @property
+    def reasons(self) -> list[tuple[Node, str]]:
+        """Why each host node, constants aside, is not on the device."""
+        parts = [x.operator for x in self.graph.nodes if isinstance(x.operator, HostRegion)]
+        return [x for p in parts for x in zip(p.graph.nodes, p.reasons, strict=True) if x[1]]
 
-def partition(graph: Graph, target: Target, keep_on_host: Sequence[str] = ()) -> Partition:
-    """`keep_on_host` has node names or globs."""
-    graph = graph.between(graph.inputs, graph.outputs)
-    kept = _matching(graph, keep_on_host)
-    reasons = select(graph, target, kept)
-    device = {node for node in graph.nodes if node not in reasons}
-    constants = {n.output: n for n in graph.nodes if isinstance(n.operator, Constant)}
-    results = set(graph.outputs)
-    segments = []
-    for name, nodes in _groups(graph, device, constants):
-        part = _extract(graph, nodes, constants, results)
-        operator = HostSegment(part, name=name) if name else DeviceRegion(part)
-        segments.append(Node(operator, part.inputs, part.outputs))
-    total = sum(map(macs, graph.nodes))
-    return Partition(
-        Graph(graph.inputs, tuple(segments), graph.outputs),
-        [(n, reasons[n]) for n in graph.nodes if n in reasons and n.outputs[0] not in constants],
-        sum(map(macs, device)) / total if total else float(bool(device)),
-        kept,
-    )
+    @property
+    def device_nodes(self) -> list[Node]:
+        return [node for region in device_regions(self.graph) for node in region.nodes]
+
+    @property
+    def device_mac_share(self) -> float:
+        device = sum(node.macs for node in self.device_nodes)
+        total = device + sum(node.macs for node, _ in self.reasons)
+        return device / total if total else float(bool(self.device_nodes))
 
 
 def pieces(graph: Graph, size: int) -> list[Graph]:
@@ -128,20 +134,20 @@ def _groups(
     graph: Graph, device: set[Node], constants: dict[Value, Node]
 ) -> list[tuple[str, list[Node]]]:
     """The segments in execution order, each with its host name, or none on the device."""
-    stage, feeding = stages(graph, device), upstream(graph, device)
-    by_stage: dict[tuple[int, int], list[Node]] = defaultdict(list)
+    number_of, feeding = rounds(graph, device), upstream(graph, device)
+    by_round: dict[tuple[int, int], list[Node]] = defaultdict(list)
     tail = []
     for node in graph.nodes:
         if node in device:
-            by_stage[stage[node], node.output.type.dims[0]].append(node)
+            by_round[number_of[node], node.output.type.dims[0]].append(node)
         elif node.outputs[0] in constants:
             continue
         elif node in feeding:
-            by_stage[stage[node], 0].append(node)
+            by_round[number_of[node], 0].append(node)
         else:
             tail.append(node)
     groups: list[tuple[str, list[Node]]] = []
-    for (number, _), nodes in sorted(by_stage.items()):
+    for (number, _), nodes in sorted(by_round.items()):
         if number == 0:
             groups += [("preamble", part) for part in components(nodes, apart=constants)]
         else:

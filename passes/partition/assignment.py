@@ -3,38 +3,33 @@
 It starts from all that the target can run, and sends back what is better done in float.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from enum import Enum, auto
 
 from axfuse.ir.dialects.onnx.opaque import Opaque, opaque_op_type
-from axfuse.ir.dialects.tensor.movement import Concat, Movement
+from axfuse.ir.dialects.tensor.movement import Concat
 from axfuse.ir.dialects.tensor.pointwise import (
     Constant,
     Div,
-    HardSigmoid,
     Mul,
-    Pointwise,
     Pow,
-    Sigmoid,
-    Tanh,
 )
-from axfuse.ir.dialects.tensor.reductions import MatMul, Softmax
-from axfuse.ir.dialects.tensor.spatial import AveragePool, Conv, ConvTranspose, MaxPool, Spatial
+from axfuse.ir.dialects.tensor.reductions import Softmax
+from axfuse.ir.dialects.tensor.spatial import Conv, Spatial
 from axfuse.ir.graph import Graph, Node, Value
+from axfuse.ir.traits import Trait
 from axfuse.passes.partition.order import (
     components,
     downstream,
     producers,
     readers,
-    stages,
+    rounds,
     upstream,
 )
 from axfuse.passes.target import Target
 
-_LAYERS = Conv | ConvTranspose
-_SQUASHING = Sigmoid | HardSigmoid | Tanh
+KEPT = "keep_on_host names it"
 
 # A softmax or a mix of ranges is in the tail when less than this share of the work follows it.
 _TAIL_SHARE = 0.02
@@ -46,7 +41,7 @@ _TRIVIAL_SHARE, _TRIVIAL_INTENSITY = 0.05, 16
 def select(graph: Graph, target: Target, keep_on_host: set[Node]) -> dict[Node, str]:
     """The nodes that stay on the host, each with its reason."""
     reasons = {node: why for node in graph.nodes if (why := _refusal(graph, node, target))}
-    reasons |= dict.fromkeys(keep_on_host, "keep_on_host names it")
+    reasons |= dict.fromkeys(keep_on_host, KEPT)
     device = {node for node in graph.nodes if node not in reasons}
 
     def send_back(nodes: Iterable[Node], reason: str) -> None:
@@ -70,40 +65,6 @@ def select(graph: Graph, target: Target, keep_on_host: set[Node]) -> dict[Node, 
     return reasons
 
 
-def macs(node: Node) -> int:
-    """The multiply-accumulates of a convolution, matrix product or recurrence of fixed shape."""
-    operator = node.operator
-    if not all(value.type.is_static for value in (*node.inputs, *node.outputs)):
-        return 0
-    match operator:
-        case Conv():
-            return node.output.type.size * math.prod(operator.weight.shape[1:])
-        case ConvTranspose():
-            return node.inputs[0].type.size * math.prod(operator.weight.shape[1:])
-        case MatMul():
-            return node.output.type.size * len(operator.weight)
-        case Opaque():
-            return _opaque_macs(operator, node)
-    return 0
-
-
-def _opaque_macs(opaque: Opaque, node: Node) -> int:
-    shapes = [value.type.dims for value in node.inputs]
-    result = node.outputs[0].type
-    match opaque.node.op_type:
-        case "MatMul":
-            return result.size * shapes[0][-1]
-        case "Gemm":
-            return math.prod(shapes[0]) * result.dims[1]
-        case "Conv" if len(shapes) > 1:
-            return result.size * math.prod(shapes[1][1:])
-        case "ConvTranspose" if len(shapes) > 1:
-            return math.prod(shapes[0]) * math.prod(shapes[1][1:])
-        case "GRU" | "LSTM" | "RNN":
-            return math.prod(shapes[0][:2]) * sum(map(math.prod, shapes[1:3]))
-    return 0
-
-
 def _refusal(graph: Graph, node: Node, target: Target) -> str | None:
     reads_constant = any(isinstance(source.operator, Constant) for source in producers(graph, node))
     return target.refusal(node) or ("the device holds no constant maps" if reads_constant else None)
@@ -111,10 +72,9 @@ def _refusal(graph: Graph, node: Node, target: Target) -> str | None:
 
 def _layers(graph: Graph, device: set[Node]) -> set[Node]:
     """The nodes that regions grow around: convolutions, or else the best that the model has."""
-    for kind in (_LAYERS, Spatial):
-        if found := {node for node in device if isinstance(node.operator, kind)}:
-            return found
-    return set(device) if len(device) == len(graph.nodes) else set()
+    spatial = {node for node in device if isinstance(node.operator, Spatial)}
+    weighted = {node for node in spatial if node.has(Trait.HAS_WEIGHTS)}
+    return weighted or spatial or (set(device) if len(device) == len(graph.nodes) else set())
 
 
 class _Holds(Enum):
@@ -136,18 +96,18 @@ def _endings(graph: Graph, device: set[Node], layers: set[Node]) -> set[Node]:
     for node in filter(device.__contains__, graph.nodes):
         operator = node.operator
         given = {holds.get(graph.producers.get(value, node)) for value in node.inputs}
-        squashes = isinstance(operator, _SQUASHING) and given == {_Holds.FEATURES}
-        if squashes or (isinstance(operator, Pointwise) and given == {_Holds.SQUASHED}):
+        squashes = node.has(Trait.SQUASHES) and given == {_Holds.FEATURES}
+        if squashes or (node.has(Trait.POINTWISE) and given == {_Holds.SQUASHED}):
             holds[node] = _Holds.SQUASHED
         elif node in inner:
             holds[node] = _Holds.FEATURES
         elif given <= {_Holds.FEATURES, _Holds.REARRANGED}:
-            is_pool = isinstance(operator, MaxPool | AveragePool)
-            if is_pool or (isinstance(operator, Pointwise) and given == {_Holds.FEATURES}):
+            is_pool = node.has(Trait.REDUCES)
+            if is_pool or (node.has(Trait.POINTWISE) and given == {_Holds.FEATURES}):
                 holds[node] = _Holds.FEATURES
                 if not isinstance(operator, Pow):  # A power stretches the range.
                     endings.add(node)
-            elif not isinstance(operator, _SQUASHING):
+            elif not node.has(Trait.SQUASHES):
                 holds[node] = _Holds.REARRANGED
         elif isinstance(operator, Mul) and given == {_Holds.FEATURES, _Holds.SQUASHED}:
             holds[node] = _Holds.FEATURES  # A gate, as in SiLU.
@@ -162,10 +122,12 @@ def _float_tail(graph: Graph) -> set[Node]:
         # A convolution with one output channel is a weighted sum, such as an expectation.
         is_sum = isinstance(node.operator, Conv) and node.operator.bias.size == 1
         later = max((work_after[reader] for reader in readers(graph, node)), default=0)
-        work_after[node] = later + (0 if is_sum else macs(node))
-    layers = [node for node in graph.nodes if isinstance(node.operator, _LAYERS)]
+        work_after[node] = later + (0 if is_sum else node.macs)
+    layers = [
+        x for x in graph.nodes if x.has(Trait.HAS_WEIGHTS) and isinstance(x.operator, Spatial)
+    ]
     behind_layer = downstream(graph, layers)
-    limit = _TAIL_SHARE * sum(map(macs, graph.nodes))
+    limit = _TAIL_SHARE * sum(node.macs for node in graph.nodes)
     starts = [n for n in _delicate(graph) if n in behind_layer and work_after[n] < limit]
     # Attention's product with its values gives ordinary features again.
     modelled = {node for node in graph.nodes if not isinstance(node.operator, Opaque)}
@@ -177,7 +139,7 @@ def _delicate(graph: Graph) -> Iterable[Node]:
     for node in graph.nodes:
         operator = node.operator
         given = {graph.producers.get(value) in squashed for value in node.inputs}
-        if isinstance(operator, _SQUASHING) or (isinstance(operator, Movement) and all(given)):
+        if node.has(Trait.SQUASHES) or (node.has(Trait.MOVES_DATA) and all(given)):
             squashed.add(node)
         elif isinstance(operator, Softmax) or (isinstance(operator, Concat) and any(given)):
             yield node
@@ -188,7 +150,7 @@ def _before_poles(graph: Graph) -> list[Node]:
     operands = {x for node in graph.nodes for x in _poles(node)}
     found = []
     for node in reversed(graph.nodes):
-        is_step = isinstance(node.operator, Pointwise | Movement | AveragePool)
+        is_step = node.has(Trait.POINTWISE | Trait.MOVES_DATA | Trait.AVERAGES)
         follows = is_step or opaque_op_type(node) == "Sqrt"
         if follows and len(set(node.inputs)) == 1 and node.output in operands:
             found.append(node)
@@ -207,12 +169,12 @@ def _poles(node: Node) -> tuple[Value, ...]:
 
 
 def _trivial(graph: Graph, device: set[Node]) -> list[Node]:
-    by_stage = defaultdict(list)
-    for node, stage in stages(graph, device).items():
+    by_round = defaultdict(list)
+    for node, number in rounds(graph, device).items():
         if node in device:
-            by_stage[stage].append(node)
-    regions = [region for nodes in by_stage.values() for region in components(nodes)]
-    works = [sum(map(macs, region)) for region in regions]
+            by_round[number].append(node)
+    regions = [region for nodes in by_round.values() for region in components(nodes)]
+    works = [sum(node.macs for node in region) for region in regions]
     small = _TRIVIAL_SHARE * max(works, default=0)
     return [
         node

@@ -37,16 +37,16 @@ def upstream(
     return found
 
 
-def stages(graph: Graph, device: Container[Node]) -> dict[Node, int]:
-    """The earliest turn of each node, when the host takes even turns and the device odd ones.
+def rounds(graph: Graph, device: Container[Node]) -> dict[Node, int]:
+    """The earliest round of each node, when the host takes even rounds and the device odd ones.
 
-    No value flows to an earlier turn, so turns make acyclic segments, and the fewest possible.
+    No value flows to an earlier round, so rounds make acyclic segments, and the fewest possible.
     """
-    stage: dict[Node, int] = {}
+    number: dict[Node, int] = {}
     for node in graph.nodes:
-        earliest = max((stage[producer] for producer in producers(graph, node)), default=0)
-        stage[node] = earliest + (earliest % 2 != (node in device))
-    return stage
+        earliest = max((number[producer] for producer in producers(graph, node)), default=0)
+        number[node] = earliest + (earliest % 2 != (node in device))
+    return number
 
 
 def components(nodes: Sequence[Node], apart: Container[Value] = ()) -> list[list[Node]]:

@@ -18,7 +18,7 @@ from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array
 
-Step: TypeAlias = Reshape | Transpose
+ViewStep: TypeAlias = Reshape | Transpose
 Shape: TypeAlias = tuple[int, ...]
 
 # Longer runs of views are cut into pieces, which keeps the walk linear.
@@ -30,7 +30,7 @@ class _View:
     """A value as the elements of `base`, rearranged by `steps`."""
 
     base: Value
-    steps: tuple[Step, ...] = ()
+    steps: tuple[ViewStep, ...] = ()
 
     def shapes(self) -> list[Shape]:
         """The shape before each step, and after the last."""
@@ -39,7 +39,7 @@ class _View:
             shapes.append(step.output_shape(shapes[-1]))
         return shapes
 
-    def then(self, step: Step) -> "_View":
+    def then(self, step: ViewStep) -> "_View":
         """This view and one more step, merged with the last steps where it can be."""
         steps, shapes = list(self.steps), self.shapes()
         result = step.output_shape(shapes[-1])
@@ -56,7 +56,7 @@ class _View:
             steps.append(step)
         return _View(self.base, tuple(steps))
 
-    def inverse(self) -> list[Step]:
+    def inverse(self) -> list[ViewStep]:
         steps = [
             replace(step, order=tuple(np.argsort(step.order).tolist()))
             if isinstance(step, Transpose)
@@ -107,7 +107,7 @@ def _same_axis(old: Shape, new: Shape, axis: int) -> int | None:
     return min(found, key=lambda i: abs(i - axis), default=None)
 
 
-def _keeps_order(step: Step, shape: Shape) -> bool:
+def _keeps_order(step: ViewStep, shape: Shape) -> bool:
     """A transpose that moves only axes of size 1 is a reshape."""
     long_axes = [i for i in step.order if shape[i] > 1] if isinstance(step, Transpose) else []
     return long_axes == sorted(long_axes)

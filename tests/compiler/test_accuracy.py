@@ -9,7 +9,7 @@ import pytest
 
 from axfuse import compiler
 from axfuse.compiler import quantizer
-from axfuse.compiler.calibration.reservoir import Effort, Selection
+from axfuse.compiler.calibration.reservoir import Effort, SampleReservoir
 from axfuse.compiler.report.comparison import Reference
 from axfuse.ir.graph import Graph, Value
 from axfuse.runtime import op
@@ -81,12 +81,12 @@ def test_high_effort_keeps_the_attempt_that_errs_least(monkeypatch):
     assert (report.samples, sum(group.snr_db for group in report.groups)) == (6, max(scores))
 
 
-def test_the_selection_is_bounded_seeded_and_from_the_whole_stream():
+def test_the_reservoir_is_bounded_seeded_and_from_the_whole_stream():
     def select(memory):
-        selection = Selection(Effort(8, memory, 1))
+        reservoir = SampleReservoir(Effort(8, memory, 1))
         for number in range(1000):
-            selection.offer([np.full(10, number, np.int64)])
-        return [x[0] for (x,) in selection.samples]
+            reservoir.offer({"x": np.full(10, number, np.int64)})
+        return [x[0] for (x,) in reservoir.samples]
 
     assert select(2**20) == select(2**20)
     assert [len(select(memory)) for memory in (2**20, 250, 1)] == [8, 3, 1]

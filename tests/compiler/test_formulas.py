@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from axfuse.compiler.quantization.activations import express
-from axfuse.compiler.quantization.scales import Range
+from axfuse.compiler.quantization.ranges import Range
 from axfuse.compiler.quantization.terms import Steps, Term
 from axfuse.ir.dialects.tensor import pointwise as pw
 from axfuse.ir.types import Quantization

@@ -5,11 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from axfuse.ir import verify
-from axfuse.ir.dialects.onnx.host import HostSegment
 from axfuse.ir.dialects.onnx.reader import from_onnx
 from axfuse.ir.errors import CompileError
 from axfuse.passes.legalize import legalize
-from axfuse.passes.partition import DeviceRegion, partition
+from axfuse.passes.partition import DeviceRegion, HostRegion, Partition, partition
 from axfuse.passes.simplify import simplify
 from axfuse.passes.target import TARGETS
 from axfuse.runtime.formats.onnx_files import load_onnx
@@ -20,9 +19,8 @@ TARGET = TARGETS["emulator"]
 
 def split(model, keep_on_host=(), shapes=None, tolerance=1e-5):
     """Partition a model, and check all that every partition promises."""
-    result = partition(
-        legalize(simplify(from_onnx(model, shapes or {}).graph)), TARGET, keep_on_host
-    )
+    graph = legalize(simplify(from_onnx(model, shapes or {}).graph))
+    result = Partition(partition(graph, TARGET, keep_on_host))
     explained = dict(result.reasons)
     for segment in result.graph.nodes:
         inner = segment.operator.graph
@@ -32,7 +30,7 @@ def split(model, keep_on_host=(), shapes=None, tolerance=1e-5):
             assert not any(map(TARGET.refusal, inner.nodes))
             assert len({x.type.dims[0] for x in inner.inputs}) == 1
         else:
-            assert isinstance(segment.operator, HostSegment)
+            assert isinstance(segment.operator, HostRegion)
             assert all(explained[node] for node in inner.nodes if node.inputs)
     assert_computes(result.graph, model, tolerance)
     return result

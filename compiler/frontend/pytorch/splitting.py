@@ -10,7 +10,7 @@ from onnx import ModelProto
 from torch.onnx._internal.exporter import _dispatching, _fx_passes, _registration
 
 from axfuse.compiler.frontend.pytorch.capturing import export, first_line
-from axfuse.compiler.frontend.pytorch.frontend import Ending
+from axfuse.compiler.frontend.pytorch.ending import Ending
 from axfuse.compiler.frontend.pytorch.writing import node_name, to_onnx, to_pt2
 from axfuse.ir.errors import CompileError
 from axfuse.runtime.models.pt2 import Pt2Engine, Sidecar, signature_of

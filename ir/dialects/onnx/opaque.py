@@ -1,5 +1,6 @@
 """ONNX nodes that the IR does not model. Passes move them whole, and onnxruntime runs them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
 from functools import cached_property, partial
@@ -60,6 +61,21 @@ class Opaque(Primitive):
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         return tuple(map(protos.read_type, self.results))
+
+    def macs(self, inputs: Sequence[TensorType], result: TensorType) -> int:
+        shapes = [x.dims for x in inputs]
+        match self.node.op_type:
+            case "MatMul":
+                return result.size * shapes[0][-1]
+            case "Gemm":
+                return math.prod(shapes[0]) * result.dims[1]
+            case "Conv" if len(shapes) > 1:
+                return result.size * math.prod(shapes[1][1:])
+            case "ConvTranspose" if len(shapes) > 1:
+                return math.prod(shapes[0]) * math.prod(shapes[1][1:])
+            case "GRU" | "LSTM" | "RNN":
+                return math.prod(shapes[0][:2]) * sum(map(math.prod, shapes[1:3]))
+        return 0
 
     def fold(self, constants: Sequence[Array | None]) -> list[Array]:
         """The results for these constants, whose dtypes may be ones that cannot be fed."""

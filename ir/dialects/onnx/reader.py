@@ -1,9 +1,8 @@
 """Reads an ONNX model into the IR, node by node, folding all that is known ahead."""
 
-from collections import ChainMap, defaultdict
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from heapq import heappop, heappush
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -225,21 +224,14 @@ class _Reader:
 
 def _in_order(nodes: Sequence[NodeProto], reads: Iterable[Sequence[str]]) -> list[NodeProto]:
     """ONNX demands execution order, but onnxruntime doesn't. Sorted nodes keep their places."""
-    produced = {name for node in nodes for name in node.output}
-    missing = [produced.intersection(names) for names in reads]
-    waiting = defaultdict(list)
-    for index, names in enumerate(missing):
-        for name in names:
-            waiting[name].append(index)
-    ready = [index for index, names in enumerate(missing) if not names]
-    order = []
-    while ready:
-        order.append(nodes[heappop(ready)])
-        for name in order[-1].output:
-            for index in waiting.pop(name, ()):
-                missing[index].remove(name)
-                if not missing[index]:
-                    heappush(ready, index)
-    if len(order) < len(nodes):
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output}
+    edges = [(producers[x], i) for i, names in enumerate(reads) for x in names if x in producers]
+    if all(producer < reader for producer, reader in edges):
+        return list(nodes)
+    import networkx as nx  # Slow to import, and loading a compiled model never needs it.
+
+    graph: nx.DiGraph[int] = nx.DiGraph(edges)
+    graph.add_nodes_from(range(len(nodes)))
+    if not nx.is_directed_acyclic_graph(graph):
         raise CompileError("the model's nodes form a cycle; export it again")
-    return order
+    return [nodes[index] for index in nx.lexicographical_topological_sort(graph)]

@@ -6,15 +6,18 @@ from abc import abstractmethod
 import numpy as np
 from numpy.typing import NDArray
 
-from axfuse.ir.operator import Primitive
+from axfuse.ir.dialects.tensor.base import Shape, TensorOperator
+from axfuse.ir.traits import Trait
 from axfuse.ir.types import Array, TensorType
 
 
-class Movement(Primitive):
+class Movement(TensorOperator):
     """Works on any dtype, so running it on element numbers shows where each element goes."""
 
+    traits = Trait.MOVES_DATA | Trait.SELECTS
+
     @abstractmethod
-    def output_shape(self, *inputs: tuple[int, ...]) -> tuple[int, ...]: ...
+    def output_shape(self, *inputs: Shape) -> Shape: ...
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         static = all(x.is_static for x in inputs)
@@ -30,7 +33,7 @@ class Reshape(Movement, wire_name="Reshape"):
     def __call__(self, x: Array) -> Array:
         return x.reshape(self.shape)
 
-    def output_shape(self, x: tuple[int, ...]) -> tuple[int, ...]:
+    def output_shape(self, x: Shape) -> Shape:
         return _blank((math.prod(x),)).reshape(self.shape).shape
 
 
@@ -40,7 +43,7 @@ class Transpose(Movement, wire_name="Transpose"):
     def __call__(self, x: Array) -> Array:
         return x.transpose(self.order)
 
-    def output_shape(self, x: tuple[int, ...]) -> tuple[int, ...]:
+    def output_shape(self, x: Shape) -> Shape:
         return self(_blank(x)).shape
 
 
@@ -56,10 +59,16 @@ class Slice(Movement, wire_name="Slice"):
         positions = slice(self.start, None if self.stop < 0 else self.stop, self.step)
         return x[(slice(None),) * self.axis + (positions,)]
 
-    def output_shape(self, x: tuple[int, ...]) -> tuple[int, ...]:
+    def output_shape(self, x: Shape) -> Shape:
         if not 0 <= self.axis < len(x):
             raise ValueError(f"there is no axis {self.axis} in {x}")
         return self(_blank(x)).shape
+
+    def refusal(self, x: Shape) -> str | None:
+        return None if self.axis > 0 and self.step == 1 else "the device has no strided slices"
+
+    def move_channels(self, x: Array) -> Array:
+        return self(x[None])[0] if self.axis == 1 else x
 
 
 class Gather(Movement, wire_name="Gather"):
@@ -69,7 +78,7 @@ class Gather(Movement, wire_name="Gather"):
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.take(x, self.indices, self.axis))
 
-    def output_shape(self, x: tuple[int, ...]) -> tuple[int, ...]:
+    def output_shape(self, x: Shape) -> Shape:
         return (*x[: self.axis], *self.indices.shape, *x[self.axis + 1 :])
 
 
@@ -79,14 +88,20 @@ class Concat(Movement, wire_name="Concat"):
     def __call__(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, self.axis)
 
-    def output_shape(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
+    def output_shape(self, *inputs: Shape) -> Shape:
         others = {(x[: self.axis], x[self.axis + 1 :]) for x in inputs}
         if len(others) != 1 or not 0 <= self.axis < len(inputs[0]):
             raise ValueError(f"shapes {inputs} cannot be joined on axis {self.axis}")
         ((before, after),) = others
         return (*before, sum(x[self.axis] for x in inputs), *after)
 
+    def refusal(self, *inputs: Shape) -> str | None:
+        return None if self.axis == 1 else "the device joins tensors on channels only"
 
-def _blank(shape: tuple[int, ...]) -> Array:
+    def move_channels(self, *inputs: Array) -> Array:
+        return np.concatenate(inputs)
+
+
+def _blank(shape: Shape) -> Array:
     """An array of this shape that takes no memory."""
     return np.broadcast_to(np.False_, shape)

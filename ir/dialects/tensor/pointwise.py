@@ -8,11 +8,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from axfuse.ir.operator import Primitive
+from axfuse.ir.dialects.tensor.base import Shape, TensorOperator
+from axfuse.ir.traits import Trait
 from axfuse.ir.types import Array, TensorType
 
+_MONOTONIC = Trait.POINTWISE | Trait.MONOTONIC
+# x times a gate that rises from 0 to 1, as in HardSwish, Mish and Gelu, dips no lower than this.
+GATED = (-0.375, math.inf)
 
-class Constant(Primitive, wire_name="Constant"):
+
+class Constant(TensorOperator, wire_name="Constant"):
     """A tensor that is known ahead. Arithmetic and layers hold their constants as fields."""
 
     value: Array
@@ -24,8 +29,13 @@ class Constant(Primitive, wire_name="Constant"):
         return (TensorType.of(self.value),)
 
 
-class Pointwise(Primitive):
+class Pointwise(TensorOperator):
     """Inputs broadcast as in NumPy."""
+
+    traits = Trait.POINTWISE
+
+    bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    """What the result lies within, whatever the inputs."""
 
 
 class Cast(Pointwise, wire_name="Cast"):
@@ -75,36 +85,59 @@ class Binary(Pointwise):
         shape = np.broadcast_shapes(*(x.dims for x in types)) if static else None
         return (TensorType(inputs[0].dtype, shape),)
 
+    def refusal(self, x: Shape, *others: Shape) -> str | None:
+        if self.constant is not None and self.per_channel(x) is None:
+            return "the device's constants are scalar or per channel"
+        return None
+
 
 class Add(Binary, wire_name="Add"):
+    traits = _MONOTONIC
     function = np.add
 
 
 class Sub(Binary, wire_name="Sub"):
+    traits = _MONOTONIC
     function = np.subtract
 
 
 class Mul(Binary, wire_name="Mul"):
+    traits = _MONOTONIC
     function = np.multiply
 
 
 class Div(Binary, wire_name="Div"):
     function = np.divide
 
+    def refusal(self, x: Shape, *others: Shape) -> str | None:
+        if self.constant is None or self.constant_first or not self.constant.all():
+            return "the device divides by non-zero constants only"
+        return super().refusal(x)
+
 
 class Pow(Binary, wire_name="Pow"):
     function = np.power
 
+    def refusal(self, x: Shape, *others: Shape) -> str | None:
+        exponent = None if self.constant is None or self.constant_first else self.constant
+        if exponent is None or exponent.ravel().tolist() not in ([2], [3]):
+            return "the device's only powers are squares and cubes"
+        return None
+
 
 class Min(Binary, wire_name="Min"):
+    traits = _MONOTONIC
     function = np.minimum
 
 
 class Max(Binary, wire_name="Max"):
+    traits = _MONOTONIC
     function = np.maximum
 
 
 class PRelu(Binary, wire_name="PRelu"):
+    traits = _MONOTONIC
+
     @staticmethod
     def function(x: Array, slope: Array) -> Array:
         return np.where(x < 0, x * slope, x)
@@ -114,13 +147,20 @@ class Unary(Pointwise):
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         return (x,)
 
+    def refusal(self, x: Shape) -> str | None:
+        return None
+
 
 class Neg(Unary, wire_name="Neg"):
+    traits = _MONOTONIC
+
     def __call__(self, x: Array) -> Array:
         return -x
 
 
 class Abs(Unary, wire_name="Abs"):
+    traits = _MONOTONIC
+
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.abs(x))
 
@@ -129,13 +169,20 @@ class Exp(Unary, wire_name="Exp"):
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.exp(x))
 
+    def refusal(self, x: Shape) -> str | None:
+        return "the device has no Exp"
+
 
 class Relu(Unary, wire_name="Relu"):
+    traits = _MONOTONIC
+
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.maximum(x, 0))
 
 
 class LeakyRelu(Unary, wire_name="LeakyRelu"):
+    traits = _MONOTONIC
+
     alpha: float = 0.01
 
     def __call__(self, x: Array) -> Array:
@@ -143,6 +190,8 @@ class LeakyRelu(Unary, wire_name="LeakyRelu"):
 
 
 class Elu(Unary, wire_name="Elu"):
+    traits = _MONOTONIC
+
     alpha: float = 1.0
 
     def __call__(self, x: Array) -> Array:
@@ -150,11 +199,17 @@ class Elu(Unary, wire_name="Elu"):
 
 
 class Sigmoid(Unary, wire_name="Sigmoid"):
+    traits = _MONOTONIC | Trait.SQUASHES
+    bounds = (0, 1)
+
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.exp(-np.logaddexp(0, -x)))
 
 
 class HardSigmoid(Unary, wire_name="HardSigmoid"):
+    traits = _MONOTONIC | Trait.SQUASHES
+    bounds = (0, 1)
+
     alpha: float = 0.2
     beta: float = 0.5
 
@@ -163,31 +218,45 @@ class HardSigmoid(Unary, wire_name="HardSigmoid"):
 
 
 class HardSwish(Unary, wire_name="HardSwish"):
+    bounds = GATED
+
     def __call__(self, x: Array) -> Array:
         return np.asarray(x * np.clip(x / 6 + 0.5, 0, 1))
 
 
 class Tanh(Unary, wire_name="Tanh"):
+    traits = _MONOTONIC | Trait.SQUASHES
+    bounds = (-1, 1)
+
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.tanh(x))
 
 
 class Softplus(Unary, wire_name="Softplus"):
+    traits = _MONOTONIC
+
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.logaddexp(0, x))
 
 
 class Mish(Unary, wire_name="Mish"):
+    bounds = GATED
+
     def __call__(self, x: Array) -> Array:
         return np.asarray(x * np.tanh(np.logaddexp(0, x)))
 
 
 class Erf(Unary, wire_name="Erf"):
+    traits = _MONOTONIC
+    bounds = (-1, 1)
+
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
 
 
 class Gelu(Unary, wire_name="Gelu"):
+    bounds = GATED
+
     approximate: str = "none"
 
     def __call__(self, x: Array) -> Array:

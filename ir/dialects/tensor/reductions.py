@@ -1,13 +1,18 @@
-"""Operators that combine the elements along one axis, and treat every such lane alike."""
+"""Operators that combine the elements along one axis, and treat every such vector alike."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from axfuse.ir.operator import Primitive
+from axfuse.ir.dialects.tensor.base import TensorOperator
+from axfuse.ir.traits import Trait
 from axfuse.ir.types import Array, TensorType
 
 
-class Softmax(Primitive, wire_name="Softmax"):
+class Softmax(TensorOperator, wire_name="Softmax"):
     axis: int
+
+    traits = Trait.REDUCES
 
     def __call__(self, x: Array) -> Array:
         weights = np.exp(x - x.max(self.axis, keepdims=True))
@@ -17,10 +22,12 @@ class Softmax(Primitive, wire_name="Softmax"):
         return (x,)
 
 
-class ReduceSum(Primitive, wire_name="ReduceSum"):
+class ReduceSum(TensorOperator, wire_name="ReduceSum"):
     """The axis stays, with size 1."""
 
     axis: int
+
+    traits = Trait.REDUCES
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(x.sum(self.axis, keepdims=True))
@@ -31,10 +38,15 @@ class ReduceSum(Primitive, wire_name="ReduceSum"):
         return (x.with_shape((*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :])),)
 
 
-class MatMul(Primitive, wire_name="MatMul"):
+class MatMul(TensorOperator, wire_name="MatMul"):
     """Multiplies the last axis by a constant (in, out) matrix."""
 
     weight: Array
+
+    traits = Trait.HAS_WEIGHTS
+
+    def macs(self, inputs: Sequence[TensorType], result: TensorType) -> int:
+        return result.size * len(self.weight)
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(x @ self.weight)

@@ -1,19 +1,21 @@
 """Operators over the height and width of a float NCHW tensor."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
+from axfuse.ir.dialects.tensor.base import Shape, TensorOperator
 from axfuse.ir.dialects.tensor.windows import Window
-from axfuse.ir.operator import Primitive
+from axfuse.ir.traits import Trait
 from axfuse.ir.types import Array, TensorType
 
 
-class Spatial(Primitive):
+class Spatial(TensorOperator):
     @abstractmethod
     def output_size(self, channels: int, height: int, width: int) -> tuple[int, int, int]: ...
 
@@ -32,6 +34,9 @@ class Spatial(Primitive):
         size = self.output_size(*x.with_shape(x.shape[1:]).dims)
         return (TensorType(x.dtype, (x.shape[0], *size), "NCHW"),)
 
+    def refusal(self, x: Shape) -> str | None:
+        return None
+
 
 class Conv(Spatial, wire_name="Conv"):
     """`weight` is (out, in / groups, height, width)."""
@@ -40,6 +45,15 @@ class Conv(Spatial, wire_name="Conv"):
     bias: Array
     window: Window
     groups: int = 1
+
+    traits = Trait.HAS_WEIGHTS
+
+    def macs(self, inputs: Sequence[TensorType], result: TensorType) -> int:
+        return result.size * math.prod(self.weight.shape[1:])
+
+    def refusal(self, x: Shape) -> str | None:
+        is_plain = self.groups == 1 or self.groups == x[1] == self.bias.size
+        return None if is_plain else "the device convolves densely or depthwise"
 
     def channels_last(self, x: Array) -> Array:
         weight = self.weight.reshape(self.groups, -1, *self.weight.shape[1:])
@@ -67,6 +81,14 @@ class ConvTranspose(Spatial, wire_name="ConvTranspose"):
     window: Window
     groups: int = 1
     output_padding: tuple[int, int] = (0, 0)
+
+    traits = Trait.HAS_WEIGHTS
+
+    def macs(self, inputs: Sequence[TensorType], result: TensorType) -> int:
+        return inputs[0].size * math.prod(self.weight.shape[1:])
+
+    def refusal(self, x: Shape) -> str | None:
+        return None if self.groups == 1 else "the device's transposed convolutions are dense"
 
     def channels_last(self, x: Array) -> Array:
         batch, height, width, channels = x.shape
@@ -103,6 +125,8 @@ class MaxPool(Spatial, wire_name="MaxPool"):
 
     window: Window
 
+    traits = Trait.REDUCES | Trait.SELECTS
+
     def channels_last(self, x: Array) -> Array:
         return reduce(np.maximum, (tap for _, _, tap in self.window.taps(x, -np.inf)))
 
@@ -115,6 +139,8 @@ class AveragePool(Spatial, wire_name="AveragePool"):
 
     window: Window
     counted_pads: tuple[int, int, int, int] = (0, 0, 0, 0)
+
+    traits = Trait.REDUCES | Trait.AVERAGES
 
     def divisors(self, height: int, width: int) -> NDArray[np.float32]:
         """How many elements each window counts."""
@@ -155,6 +181,16 @@ class Resize(Spatial, wire_name="Resize"):
     coordinates: str = "asymmetric"
     rounding: str = "floor"
     scales: tuple[float, float] | None = None
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.SELECTS if self.mode == "nearest" else Trait.AVERAGES
+
+    def refusal(self, x: Shape) -> str | None:
+        whole = all(new % old == 0 for new, old in zip(self.size, x[2:], strict=True))
+        if self.mode == "nearest" or (whole and self.scales is None):
+            return None
+        return "the device interpolates by whole factors only"
 
     def positions(self, height: int, width: int) -> tuple[Array, Array]:
         """Where in the input each output row, and each output column, is read."""

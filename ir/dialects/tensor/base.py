@@ -1,0 +1,19 @@
+"""What the compiler asks of every tensor operator."""
+
+from typing import TypeAlias
+
+from axfuse.ir.operator import Primitive
+from axfuse.ir.types import Array
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class TensorOperator(Primitive):
+    def refusal(self, *inputs: Shape) -> str | None:
+        """Why it cannot be lowered to device layers for NCHW inputs of these shapes, if so."""
+        return f"the device has no {type(self).__name__}"
+
+    def move_channels(self, *inputs: Array) -> Array:
+        """For an operator that keeps its inputs' codes: its result's vector of anything that
+        belongs to a channel, such as a scale, from the inputs' vectors."""
+        return inputs[0]
