@@ -56,7 +56,7 @@ def calibration(samples: Iterable[Sample] | None, reservoir: SampleReservoir) ->
 
 
 def quantization(depth: float | None, is_qdq: bool) -> list[Pass]:
-    """From calibrated types to device layers. A search runs these once for each clipping `depth`."""
+    """From calibrated types to device layers. A search runs them for each clipping `depth`."""
     return [
         *([] if depth is None else [partial(choose_scales, clipping_depth=depth)]),
         *([partial(adopt_scales, is_calibrated=depth is not None)] if is_qdq else []),

@@ -52,7 +52,8 @@ def _check_types(node: Node) -> None:
 
 
 def _same_codes(a: TensorType, b: TensorType) -> bool:
-    if not (a.quantization and b.quantization):
+    """A float tensor's quantization is a free choice. That of codes follows from their source."""
+    if not (a.quantization and b.quantization and a.dtype == a.quantization.dtype):
         return True
     return (a.quantization, a.layout, a.padding) == (b.quantization, b.layout, b.padding)
 

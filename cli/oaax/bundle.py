@@ -13,7 +13,7 @@ from onnx.external_data_helper import ExternalDataInfo
 
 from axfuse.cli import presets
 from axfuse.cli.presets import PIPELINE_KEY, PRESET_KEY, Preset
-from axfuse.cli.recipe import read_recipe, with_load_step
+from axfuse.cli.recipe import read_recipe
 from axfuse.compiler.calibration.samples import Preprocess, read_file
 from axfuse.compiler.config import CompilerConfig
 from axfuse.ir.dialects.onnx.protos import external_tensors
