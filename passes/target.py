@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from inspect import getmembers, isclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from axfuse.ir.dialects.onnx.opaque import Opaque
-from axfuse.ir.dialects.tensor import movement, pointwise, reductions, spatial
 from axfuse.ir.dialects.tensor.base import TensorOperator
+from axfuse.ir.dialects.tensor.catalog import TENSOR_OPERATORS
 from axfuse.ir.graph import Node
 from axfuse.ir.operator import Operator
 
@@ -51,17 +50,6 @@ def _is_finite(parameter: Any) -> bool:
     return not isinstance(parameter, float | np.ndarray) or bool(np.isfinite(parameter).all())
 
 
-def _lowerable() -> dict[type[Operator], Constraint]:
-    """The tensor operators that state what their lowering needs."""
-    modules = movement, pointwise, reductions, spatial
-    kinds = (kind for module in modules for _, kind in getmembers(module, isclass))
-    return {
-        kind: kind.refusal
-        for kind in kinds
-        if issubclass(kind, TensorOperator) and kind.refusal is not TensorOperator.refusal
-    }
-
-
 TARGETS: Mapping[str, Target] = {
     "emulator": Target(
         name="emulator",
@@ -70,6 +58,9 @@ TARGETS: Mapping[str, Target] = {
         row_alignment=64,
         input_channel_alignment=4,
         output_channel_alignment=64,
-        operators=_lowerable(),
+        # Each tensor operator states what its own lowering needs.
+        operators={
+            x: x.refusal for x in TENSOR_OPERATORS if x.refusal is not TensorOperator.refusal
+        },
     )
 }

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 from onnx import helper
 
 from axfuse.ir.dialects.onnx.protos import is_plain
 from axfuse.ir.dialects.onnx.source import Lift, Source, axis_of, require
-from axfuse.ir.dialects.tensor import pointwise
+from axfuse.ir.dialects.tensor.base import TensorOperator
 from axfuse.ir.dialects.tensor.movement import Reshape, Transpose
 from axfuse.ir.dialects.tensor.pointwise import (
     Add,
@@ -22,18 +21,26 @@ from axfuse.ir.dialects.tensor.pointwise import (
     Mul,
     Pow,
     Sigmoid,
-    Unary,
 )
-from axfuse.ir.dialects.tensor.reductions import MatMul, ReduceSum, Softmax
+from axfuse.ir.dialects.tensor.reductions import MatMul, ReduceSum
 from axfuse.ir.graph import Value
-from axfuse.ir.operator import wire_fields, wire_name
+from axfuse.ir.operator import wire_fields
+from axfuse.ir.traits import Trait
 from axfuse.ir.types import Array
 
 
-def _unary(kind: type[Unary], node: Source) -> Value:
-    names = {key: field.name for key, field in wire_fields(kind).items()}
-    given = {names.get(key, key): node.attribute(key) for key in node.attributes}
-    return node.add(kind(**given), node.floats())
+def lift_plainly(kind: type[TensorOperator], node: Source) -> Value:
+    """For an operator that has the node's inputs, and its attributes as fields."""
+    if issubclass(kind, Binary):
+        return _binary(kind, node)
+    read = node.plain if Trait.MOVES_DATA in kind.traits else node.floats
+    inputs, fields = list(map(read, range(len(node.inputs)))), wire_fields(kind)
+    given = {
+        fields[key].name if key in fields else key: node.attribute(key) for key in node.attributes
+    }
+    if "axis" in fields:
+        given["axis"] = axis_of(node.attribute("axis", -1), inputs[0].type)
+    return node.add(kind(**given), *inputs)
 
 
 def _binary(kind: type[Binary], node: Source) -> Value:
@@ -127,11 +134,6 @@ def _gemm(node: Source) -> Value:
     return node.combine(Add, x, bias)
 
 
-def _softmax(node: Source) -> Value:
-    x = node.floats()
-    return node.add(Softmax(axis_of(node.attribute("axis", -1), x.type)), x)
-
-
 def _reduce_sum(node: Source) -> Value:
     x = node.floats()
     axes = reduced_axes(node)
@@ -152,15 +154,7 @@ def drop_reduced(node: Source, x: Value) -> Value:
     return node.add(Reshape(tuple(n for i, n in enumerate(x.type.dims) if i not in axes)), x)
 
 
-def _defined(base: type) -> list[Any]:
-    """The IR's own pointwise operators, whose wire names are ONNX's."""
-    kinds: list[type] = base.__subclasses__()
-    return [kind for kind in kinds if kind.__module__ == pointwise.__name__]
-
-
 LIFTS: Mapping[str, Lift] = {
-    **{wire_name(kind): partial(_unary, kind) for kind in _defined(Unary)},
-    **{wire_name(kind): partial(_binary, kind) for kind in _defined(Binary)},
     "BatchNormalization": _batch_norm,
     "Cast": _cast,
     "CastLike": _cast,
@@ -172,7 +166,6 @@ LIFTS: Mapping[str, Lift] = {
     "Pow": _pow,
     "ReduceSum": _reduce_sum,
     "Selu": _selu,
-    "Softmax": _softmax,
     "Sum": partial(_binary, Add),
     "Swish": _swish,
 }

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from onnx import numpy_helper
 
-from axfuse.ir.dialects.onnx.protos import is_plain
 from axfuse.ir.dialects.onnx.source import Lift, Source, Unmodelled, axis_of, require
-from axfuse.ir.dialects.tensor.movement import Concat, Gather, Reshape, Slice, Transpose
+from axfuse.ir.dialects.tensor.movement import Gather, Reshape, Slice, Transpose
 from axfuse.ir.graph import Value
 
 
@@ -45,32 +44,27 @@ def _dropout(node: Source) -> Value:
     return _first(node)
 
 
-def _plain(node: Source, index: int = 0) -> Value:
-    require(is_plain(node.tensor(index).type.dtype))
-    return node.tensor(index)
-
-
 def _reshape(node: Source) -> Value:
-    x, shape = _plain(node), node.integers("shape", 1)
+    x, shape = node.plain(), node.integers("shape", 1)
     if not node.attribute("allowzero"):
         shape = [size or x.type.dims[axis] for axis, size in enumerate(shape)]
     return node.add(Reshape(Reshape(tuple(shape)).output_shape(x.type.dims)), x)
 
 
 def _flatten(node: Source) -> Value:
-    x, axis = _plain(node), node.attribute("axis", 1)
+    x, axis = node.plain(), node.attribute("axis", 1)
     return node.add(Reshape((math.prod(x.type.dims[:axis]), math.prod(x.type.dims[axis:]))), x)
 
 
 def _squeeze(node: Source) -> Value:
-    x = _plain(node)
+    x = node.plain()
     axes = {axis_of(axis, x.type) for axis in node.integers("axes", 1)}
     axes = axes or {axis for axis, size in enumerate(x.type.dims) if size == 1}
     return node.add(Reshape(tuple(n for axis, n in enumerate(x.type.dims) if axis not in axes)), x)
 
 
 def _unsqueeze(node: Source) -> Value:
-    x, axes = _plain(node), node.integers("axes", 1)
+    x, axes = node.plain(), node.integers("axes", 1)
     shape = list(x.type.dims)
     for axis in sorted(axis % (len(shape) + len(axes)) for axis in axes):
         shape.insert(axis, 1)
@@ -78,12 +72,12 @@ def _unsqueeze(node: Source) -> Value:
 
 
 def _transpose(node: Source) -> Value:
-    x = _plain(node)
+    x = node.plain()
     return node.add(Transpose(tuple(node.attribute("perm", range(len(x.type.dims))[::-1]))), x)
 
 
 def _slice(node: Source) -> Value:
-    x, starts, ends = _plain(node), node.integers("starts", 1), node.integers("ends", 2)
+    x, starts, ends = node.plain(), node.integers("starts", 1), node.integers("ends", 2)
     axes = node.integers("axes", 3) or range(len(starts))
     steps = node.integers("steps", 4) or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
@@ -100,7 +94,7 @@ def _slice(node: Source) -> Value:
 
 
 def _split(node: Source) -> Sequence[Value]:
-    x, count = _plain(node), len(node.proto.output)
+    x, count = node.plain(), len(node.proto.output)
     axis = axis_of(node.attribute("axis", 0), x.type)
     total = x.type.dims[axis]
     even = -(-total // count)
@@ -111,20 +105,15 @@ def _split(node: Source) -> Sequence[Value]:
 
 
 def _gather(node: Source) -> Value:
-    x, indices = _plain(node), node.constant(1)
+    x, indices = node.plain(), node.constant(1)
     axis = axis_of(node.attribute("axis", 0), x.type)
     size = x.type.dims[axis]
     require(indices.size and -size <= indices.min() and indices.max() < size)
     return node.add(Gather(axis, np.asarray(indices % size, np.int64)), x)
 
 
-def _concat(node: Source) -> Value:
-    parts = [_plain(node, index) for index in range(len(node.inputs))]
-    return node.add(Concat(axis_of(node.attribute("axis"), parts[0].type)), *parts)
-
-
 def _space_to_depth(node: Source) -> Value:
-    x, block = _plain(node), node.attribute("blocksize")
+    x, block = node.plain(), node.attribute("blocksize")
     require(node.attribute("mode", "DCR") == "DCR")
     batch, channels, height, width = x.type.dims
     rows, columns = height // block, width // block
@@ -134,7 +123,7 @@ def _space_to_depth(node: Source) -> Value:
 
 
 def _depth_to_space(node: Source) -> Value:
-    x, block = _plain(node), node.attribute("blocksize")
+    x, block = node.plain(), node.attribute("blocksize")
     batch, depth, height, width = x.type.dims
     channels = depth // block**2
     if node.attribute("mode", "DCR") == "DCR":
@@ -146,7 +135,6 @@ def _depth_to_space(node: Source) -> Value:
 
 
 LIFTS: Mapping[str, Lift] = {
-    "Concat": _concat,
     "Constant": _constant,
     "DepthToSpace": _depth_to_space,
     "Dropout": _dropout,

@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,15 +12,22 @@ from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_hel
 from axfuse.ir.dialects.onnx import control, lift_arithmetic, lift_movement, lift_spatial, protos
 from axfuse.ir.dialects.onnx.dependence import deciding_inputs
 from axfuse.ir.dialects.onnx.opaque import Opaque
-from axfuse.ir.dialects.onnx.source import FoldingBuilder, Source, Unmodelled, require
+from axfuse.ir.dialects.onnx.source import FoldingBuilder, Lift, Source, Unmodelled, require
 from axfuse.ir.dialects.onnx.storage import with_plain_storage
 from axfuse.ir.dialects.onnx.upgrade import upgrade
+from axfuse.ir.dialects.tensor.catalog import TENSOR_OPERATORS
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.model import Model
+from axfuse.ir.operator import wire_name
 from axfuse.ir.types import Array, TensorType
 
-_LIFTS = {**lift_arithmetic.LIFTS, **lift_movement.LIFTS, **lift_spatial.LIFTS}
+_LIFTS: Mapping[str, Lift] = {
+    **{wire_name(x): partial(lift_arithmetic.lift_plainly, x) for x in TENSOR_OPERATORS},
+    **lift_arithmetic.LIFTS,
+    **lift_movement.LIFTS,
+    **lift_spatial.LIFTS,
+}
 # Loops inside loops multiply, so the nodes that subgraphs add have a bound of their own.
 _MOST_INLINED_NODES = 50_000
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import NodeProto, helper
 
+from axfuse.ir.dialects.onnx.protos import is_plain
 from axfuse.ir.dialects.tensor.pointwise import Binary, Constant
 from axfuse.ir.graph import Builder, Node, Value
 from axfuse.ir.operator import Operator
@@ -65,6 +66,10 @@ class Source:
         if value is None or not value.type.is_static or not value.type.size:
             raise Unmodelled
         return value
+
+    def plain(self, index: int = 0) -> Value:
+        require(is_plain(self.tensor(index).type.dtype))
+        return self.tensor(index)
 
     def floats(self, index: int = 0) -> Value:
         require(self.tensor(index).type.dtype == np.float32)

@@ -9,9 +9,10 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_he
 
 from axfuse.ir.dialects.onnx import protos
 from axfuse.ir.dialects.onnx.opaque import Opaque
-from axfuse.ir.dialects.tensor.movement import Concat, Gather, Reshape, Slice, Transpose
-from axfuse.ir.dialects.tensor.pointwise import Binary, Cast, Constant, Unary
-from axfuse.ir.dialects.tensor.reductions import MatMul, ReduceSum, Softmax
+from axfuse.ir.dialects.tensor.base import TensorOperator
+from axfuse.ir.dialects.tensor.movement import Gather, Reshape, Slice, Transpose
+from axfuse.ir.dialects.tensor.pointwise import Binary, Cast, Constant
+from axfuse.ir.dialects.tensor.reductions import MatMul, ReduceSum
 from axfuse.ir.dialects.tensor.spatial import AveragePool, Conv, ConvTranspose, MaxPool, Pad, Resize
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Graph, Node, Value
@@ -115,8 +116,6 @@ def _spell(node: Node) -> tuple[str, Sequence[Operand], dict[str, Any]]:
     operands: Sequence[Operand] = inputs
     attributes: dict[str, Any] = {}
     match op:
-        case Unary() | Softmax() | Concat():
-            attributes = {key: getattr(op, x.name) for key, x in wire_fields(type(op)).items()}
         case Binary():
             operands = op.operands(*inputs)
         case Cast():
@@ -161,6 +160,8 @@ def _spell(node: Node) -> tuple[str, Sequence[Operand], dict[str, Any]]:
                 "coordinate_transformation_mode": op.coordinates,
                 "nearest_mode": op.rounding,
             }
+        case TensorOperator():
+            attributes = {key: getattr(op, x.name) for key, x in wire_fields(type(op)).items()}
         case _:
             raise ValueError(f"{node.label} has no ONNX form")
     return wire_name(type(op)), operands, attributes
