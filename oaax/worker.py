@@ -18,7 +18,7 @@ from axfuse.ir.types import Array
 from axfuse.oaax.channel import Channel, Field, describe
 from axfuse.oaax.served import ServedModel
 from axfuse.runtime.emulator.run.thread_pool import single_threaded
-from axfuse.runtime.pipeline.frames import FRAMES_PER_WORKER, default_workers
+from axfuse.runtime.pipeline.workers import FRAMES_PER_WORKER, default_workers
 
 SUCCESS, INVALID_MODEL, FILE_NOT_FOUND, OUT_OF_MEMORY, INFERENCE_ERROR = 0, 6, 7, 8, 13
 _LOAD_FAILURES = {FileNotFoundError: FILE_NOT_FOUND, MemoryError: OUT_OF_MEMORY}

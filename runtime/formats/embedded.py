@@ -1,6 +1,7 @@
 """Checks an ONNX model from an .axm or .axe, which may come from anyone."""
 
 import math
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError, Message
@@ -63,7 +64,7 @@ def _inlined_nodes(model: ModelProto) -> int:
     for function in model.functions:
         bodies.setdefault((protos.domain_of(function), function.name), []).extend(calls(function))
     sizes: dict[tuple[str, str], int] = {}
-    callers = nx.DiGraph(bodies).reverse()
+    callers: nx.DiGraph[Any] = nx.DiGraph(bodies).reverse()
     if not nx.is_directed_acyclic_graph(callers):
         raise ValueError("its functions call themselves")
     for name in nx.topological_sort(callers):
