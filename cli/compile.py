@@ -14,10 +14,10 @@ import typer
 
 from axfuse import compiler
 from axfuse.cli import options, presets
-from axfuse.cli.describing import describe_model, partition_line, range_lines
-from axfuse.cli.presenting import as_data
+from axfuse.cli.model_summary import describe_model, partition_line, range_lines
 from axfuse.cli.presets import PIPELINE_KEY, PRESET_KEY, Preset
 from axfuse.cli.recipe import Recipe, read_recipe
+from axfuse.cli.results import as_data
 from axfuse.cli.source import Source
 from axfuse.cli.terminal import announce, say, say_json, waiting
 from axfuse.compiler.api import QuantizedModel
@@ -28,7 +28,7 @@ from axfuse.runtime.formats.manifest import parse_toml
 from axfuse.runtime.image_files import read_image
 from axfuse.runtime.models import CompiledModel
 
-_REHEARSED_PHOTOS = 8
+_DRY_RUN_PHOTOS = 8
 
 
 def compile_model(
@@ -84,7 +84,7 @@ def compile_model(
     )
     if samples[0].suffix.lower() != ".npy":
         recipe, notes = _plan(source, shapes, preset, pipeline, samples[0])
-        _rehearse(recipe, source, samples, is_package)
+        _dry_run(recipe, source, samples, is_package)
         config = replace(config, model_metadata=notes)
         prepared = f"the steps of {pipeline}" if pipeline else f"the {notes[PRESET_KEY]} preset"
     elif is_package or preset or pipeline:
@@ -104,7 +104,7 @@ def compile_model(
     else:
         axm.write(quantized.model, output)
     summary = {"output": output, "report": report, "samples": len(samples), "prepared": prepared}
-    summary |= _findings(quantized)
+    summary |= _summary(quantized)
     if not as_json:
         say(*_as_lines(summary))  # The model is ready, however long its report takes.
     if report:
@@ -150,10 +150,10 @@ def _plan(
     return Recipe(before, after), {PRESET_KEY: preset.value}
 
 
-def _rehearse(recipe: Recipe, source: Source, photos: Sequence[Path], is_package: bool) -> None:
-    """Steps that don't suit the model, or cannot be saved, show before the long work."""
+def _dry_run(recipe: Recipe, source: Source, photos: Sequence[Path], is_package: bool) -> None:
+    """Find steps that don't suit the model, or cannot be saved, before compiling."""
     pipeline = recipe.around(source.operator)
-    tried = photos[:: math.ceil(len(photos) / _REHEARSED_PHOTOS)]
+    tried = photos[:: math.ceil(len(photos) / _DRY_RUN_PHOTOS)]
     if all(as_data(pipeline(image), image) == [] for image in map(read_image, tried)):
         warnings.warn(
             f"the float model finds nothing in the {len(tried)} photo(s) tried; check that they "
@@ -165,7 +165,7 @@ def _rehearse(recipe: Recipe, source: Source, photos: Sequence[Path], is_package
             op.seq(recipe.before, *recipe.after).save_axe(Path(scratch, "trial.axe"))
 
 
-def _findings(quantized: QuantizedModel) -> dict[str, Any]:
+def _summary(quantized: QuantizedModel) -> dict[str, Any]:
     model, groups = describe_model(quantized.model), quantized.report.groups
     worst = min(groups, key=lambda x: (not x.collapsed, x.snr_db), default=None)
     return {

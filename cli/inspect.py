@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from axfuse.cli import options
-from axfuse.cli.describing import (
+from axfuse.cli.model_summary import (
     describe_model,
     describe_tensors,
     partition_line,

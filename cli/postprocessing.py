@@ -71,7 +71,7 @@ def _chooses_boxes(metadata: Mapping[str, str]) -> bool:
 def _count_classes(algo: str, shapes: Shapes, extras: int = 0) -> int:
     """For a model that doesn't name them. It has more anchors than values for each."""
     (_, rows, columns), layout = shapes[0], FORMATS[algo]
-    if layout.finished:
+    if layout.end_to_end:
         return 2**24  # Any whole number that a float32 holds.
     values, anchors = (columns, rows) if layout.objectness else (rows, columns)
     classes = values - 4 - layout.objectness - extras

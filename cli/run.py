@@ -11,8 +11,8 @@ import numpy as np
 import typer
 
 from axfuse.cli import options
-from axfuse.cli.presenting import array_line, as_data, as_lines
 from axfuse.cli.presets import whole_pipeline
+from axfuse.cli.results import array_line, as_data, as_lines
 from axfuse.cli.saving import ResultFolder
 from axfuse.cli.terminal import say, say_json, with_progress
 from axfuse.compiler.calibration.samples import find_arrays, read_file
@@ -20,12 +20,11 @@ from axfuse.ir.dialects.vision.decoding import Decoder
 from axfuse.ir.dialects.vision.geometry import ImageOperator
 from axfuse.ir.types import Array
 from axfuse.runtime import op
-from axfuse.runtime.image_files import SUFFIXES, find_images, read_image
+from axfuse.runtime.image_files import STILL_SUFFIXES, find_images, read_image
 from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.results.objects import as_plain
 
-_STILL = SUFFIXES - {".gif"}  # A GIF may be animated.
 _Item = TypeVar("_Item")
 
 
@@ -67,8 +66,8 @@ def run_model(
     if arrays:
         run.arrays(arrays)
         return
-    for path in _watched(paths, "Running") if len(paths) > 1 else paths:
-        if path.suffix.lower() in _STILL:
+    for path in _progress(paths, "Running") if len(paths) > 1 else paths:
+        if path.suffix.lower() in STILL_SUFFIXES:
             run.photo(path)
         else:
             run.video(path, alone=len(paths) == 1)
@@ -90,7 +89,7 @@ class _Run:
     def video(self, path: Path, *, alone: bool) -> None:
         saving = self.folder.video(path) if self.folder else nullcontext()
         with saving as add, self.pipeline.stream(path) as stream:
-            frames = _watched(stream, path.name) if alone else stream
+            frames = _progress(stream, path.name) if alone else stream
             for number, (image, results) in enumerate(frames):
                 place = {"video": str(path), "frame": number}
                 self._print(f"{path}, frame {number}", place, image, results)
@@ -105,7 +104,7 @@ class _Run:
                 f"the model takes {count} inputs, but there are {len(paths)} .npy files; "
                 "give one for each input, in the order that axfuse inspect shows"
             )
-        for start in _watched(range(0, len(paths), count), "Running"):
+        for start in _progress(range(0, len(paths), count), "Running"):
             self._one_input(paths[start : start + count])
 
     def _one_input(self, paths: Sequence[Path]) -> None:
@@ -131,8 +130,8 @@ class _Run:
             say(f"{title}:{count}", *as_lines(results, image))
 
 
-def _watched(items: Iterable[_Item], title: str) -> Iterable[_Item]:
-    """Results that are printed to a terminal are their own progress."""
+def _progress(items: Iterable[_Item], title: str) -> Iterable[_Item]:
+    """No bar is needed while results are printed to a terminal."""
     return items if sys.stdout.isatty() else with_progress(items, title)
 
 

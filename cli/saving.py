@@ -10,7 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from axfuse.cli.presenting import annotated, save_annotated
+from axfuse.cli.results import annotated, save_annotated
 from axfuse.ir.types import Array
 from axfuse.runtime.formats.archive import write_file
 
@@ -18,7 +18,7 @@ _USUAL_RATE = 25.0
 
 
 class ResultFolder:
-    """An earlier run's results are replaced, but nothing is in a folder that holds an input."""
+    """Overwrites an earlier run's results, unless the folder also holds an input."""
 
     def __init__(self, folder: Path, inputs: Iterable[Path]) -> None:
         if folder.exists() and not folder.is_dir():

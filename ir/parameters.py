@@ -94,6 +94,14 @@ def instance_of(cls: type) -> Convert:
     return convert
 
 
+def checked(name: str, value: Any, convert: Convert) -> Any:
+    """Convert an argument that is no operator's field, with its name and value in any error."""
+    try:
+        return convert(value)
+    except ValueError as error:
+        raise ValueError(f"{name} {error}, not {value!r}") from None
+
+
 def optional(convert: Convert) -> Convert:
     return lambda value: None if value is None else convert(value)
 

@@ -39,7 +39,7 @@ class Channel:
         self._socket = socket.socket(fileno=connection)
         self._reader = self._socket.makefile("rb")
         self._memory = os.fdopen(memory, "wb")
-        # Slots come round again, and a kept map needs no page faults.
+        # The host reuses its slots, and a cached mapping needs no page faults.
         self._mapped = lru_cache(_KEPT_MAPS)(self._map)
 
     def number(self) -> int:

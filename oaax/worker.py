@@ -45,7 +45,7 @@ class Server:
             self._replier.submit(self._reply, outputs, offset).add_done_callback(_exit_on_failure)
 
     def _run(self, model: ServedModel, inputs: Mapping[str, Array]) -> list[Array]:
-        # A thread each is fastest when there is a request for every thread. Otherwise they share.
+        # With a request for every thread, running each on one thread is fastest.
         with single_threaded() if len(self._unanswered) >= self._threads else nullcontext():
             return model(inputs)
 

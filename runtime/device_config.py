@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
-from axfuse.ir.parameters import whole
+from axfuse.ir.parameters import checked, optional, whole
 from axfuse.runtime.backends.base import Device
 from axfuse.runtime.backends.registry import get_backend, working_backends
 
@@ -52,11 +52,8 @@ class BoardConfig:
     mvm_limitation: int | None = None
 
     def __post_init__(self) -> None:
-        if (value := self.mvm_limitation) is not None:
-            try:
-                object.__setattr__(self, "mvm_limitation", whole(1, 100)(value))
-            except ValueError as error:
-                raise ValueError(f"mvm_limitation {error}, not {value!r}") from None
+        limit = checked("mvm_limitation", self.mvm_limitation, optional(whole(1, 100)))
+        object.__setattr__(self, "mvm_limitation", limit)
 
     def as_spec(self) -> dict[str, int]:
         return {key: x for key, x in vars(self).items() if x is not None}
@@ -105,8 +102,8 @@ class DeviceConfig:
             raise ValueError(f"a device config's spec is a dict that as_spec gave, not {spec!r}")
         boards = _Boards()
         for model, settings in spec.items():
-            if strays := [key for key in settings if key not in SETTINGS]:
-                raise ValueError(f"no setting is called {strays[0]!r}; use {', '.join(SETTINGS)}")
+            if unknown := [key for key in settings if key not in SETTINGS]:
+                raise ValueError(f"no setting is called {unknown[0]!r}; use {', '.join(SETTINGS)}")
             if problem := _why_unknown(model):
                 warnings.warn(f"{problem}. Its settings have no effect here", stacklevel=2)
             boards.data[model] = BoardConfig(**settings)

@@ -10,6 +10,7 @@ from axfuse.ir.dialects.vision.image import Image, labelled
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif"}
 SUFFIXES |= {".avif", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm"}
+STILL_SUFFIXES = SUFFIXES - {".gif"}  # A GIF may be animated.
 
 
 def read_image(path: str | os.PathLike[str]) -> Image:

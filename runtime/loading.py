@@ -45,7 +45,7 @@ def load(
         places = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
         raise FormatError(f"cannot load {path}: {error}{places}") from error
     pipeline.name = name
-    _apply(
+    _set_options(
         pipeline,
         core_allocation=core_allocation,
         using_postamble=using_postamble,
@@ -59,7 +59,7 @@ def _members(path: Path) -> archive.Members:
         return archive.read_folder(path)
     with path.open("rb") as file:
         if not (start := file.read(4)).startswith(b"PK"):
-            raise FormatError(_what_it_is(start))
+            raise FormatError(_identify(start))
         return archive.unpack(file)
 
 
@@ -75,7 +75,7 @@ def _decode(members: archive.Members, file: str, trust: bool) -> Pipeline:
     raise FormatError(axm.describe_foreign(members))
 
 
-def _what_it_is(start: bytes) -> str:
+def _identify(start: bytes) -> str:
     if start[:1] == b"\x08":
         return (
             "it is an ONNX model; compile it with `axfuse compile` or compiler.build, "
@@ -84,7 +84,7 @@ def _what_it_is(start: bytes) -> str:
     return f"it is {'not an .axm or .axe' if start else 'empty'}; make one with compiler.build"
 
 
-def _apply(pipeline: Pipeline, **options: Any) -> None:
+def _set_options(pipeline: Pipeline, **options: Any) -> None:
     models = [step for step in pipeline.walk() if isinstance(step, CompiledModel)]
     for key, value in options.items():
         if value is None:

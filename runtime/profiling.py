@@ -49,7 +49,7 @@ class Profile:
 
 
 class _ThreadClock(threading.local):
-    accounted = 0.0
+    recorded = 0.0
     """The time already recorded on this thread, so that a step can leave out its nested steps."""
 
 
@@ -65,10 +65,10 @@ class Profiler:
         clock = self._clock
 
         def run(*arguments: Any) -> Any:
-            accounted, start = clock.accounted, time.perf_counter()
+            recorded, start = clock.recorded, time.perf_counter()
             result = kernel(*arguments)
-            seconds = time.perf_counter() - start - (clock.accounted - accounted)
-            clock.accounted += seconds
+            seconds = time.perf_counter() - start - (clock.recorded - recorded)
+            clock.recorded += seconds
             with self._lock():
                 for opened in self.profiles:
                     opened._seconds[node] = opened._seconds.get(node, 0) + seconds
@@ -84,7 +84,7 @@ class Profiler:
         try:
             yield
         finally:
-            self._clock.accounted += time.perf_counter() - start
+            self._clock.recorded += time.perf_counter() - start
 
 
 profiler = Profiler()

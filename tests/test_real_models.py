@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from axfuse import compiler
-from axfuse.runtime import op
+from axfuse.runtime import Postamble, op
 from axfuse.runtime.image_files import find_images
 from support.pipelines import assert_same_rows, kinds, prepare
 
@@ -41,6 +41,16 @@ def test_fusion_changes_no_detection(case, photos, threshold):
     assert kinds(fused) == ["image_to_device", "device_segment", "decode_survivors", "nms"]
     for photo in photos:
         assert_same_rows(fused(photo), unfused(photo))
+
+
+@pytest.mark.parametrize("case", ["yolov8n"], indirect=True)
+def test_the_built_in_kernel_equals_the_default_postamble(case, photos):
+    images, compiled, _, _ = case
+    postamble = Postamble(fused_kernel="UltralyticsYoloPostamble", num_classes=80)
+    x = images(photos[0])
+    ours, theirs = op.load(compiled.file, using_postamble=postamble)(x), compiled(x)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-3, strict=True)
+    np.testing.assert_allclose(ours[:, 4:], theirs[:, 4:], rtol=1e-5, atol=1e-5)
 
 
 def test_confident_float_detections_are_found(case, photos):

@@ -3,6 +3,7 @@
 Each folder of `releases` in the test data records one release.
 """
 
+import ast
 import importlib
 import inspect
 import json
@@ -10,6 +11,7 @@ import subprocess
 import sys
 from enum import EnumType
 from inspect import Parameter
+from pathlib import Path
 from pkgutil import resolve_name
 
 import numpy as np
@@ -19,6 +21,7 @@ import typer.main
 from axfuse.cli.main import application
 from axfuse.runtime import op
 
+EXAMPLES = Path(__file__).parent.parent / "examples"
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 BY_KEYWORD = (Parameter.KEYWORD_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -100,11 +103,25 @@ def test_a_documented_private_path_gives_the_same_module_as_the_present_one(modu
     assert found is importlib.import_module(found.__name__)
 
 
+def meaning_of(script):
+    """The objects that a script imports, and the rest of its code."""
+    imported, rest = {}, []
+    for statement in ast.parse(script.read_bytes()).body:
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            exec(ast.unparse(statement), imported)
+        else:
+            rest.append(ast.dump(statement))
+    return imported, rest
+
+
 def test_the_examples_run_unchanged(releases, tmp_path_factory):
     for release in releases:
         scripts = sorted(release.glob("examples/*.py"))
         assert scripts
         for script in scripts:
+            current = EXAMPLES / script.name
+            if current.exists() and meaning_of(current) == meaning_of(script):
+                continue  # test_examples.py runs this very program.
             command, folder = [sys.executable, script], tmp_path_factory.mktemp(script.stem)
             result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
             assert result.returncode == 0, f"{script}: {result.stderr}"

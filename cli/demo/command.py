@@ -9,8 +9,8 @@ import typer
 from axfuse import compiler
 from axfuse.cli.bench import measure
 from axfuse.cli.demo.scenes import draw_scene
-from axfuse.cli.presenting import as_lines, save_annotated
 from axfuse.cli.presets import Preset, load_pipeline, preprocessing
+from axfuse.cli.results import as_lines, save_annotated
 
 MODEL = Path(__file__).with_name("shapes.onnx")
 SIZE = 160

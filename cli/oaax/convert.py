@@ -37,7 +37,7 @@ class _Log(list[dict[str, Any]]):
         self.append({"Message": message} | ({"Data": data} if data else {}))
 
     @contextmanager
-    def taking_warnings(self) -> Iterator[None]:
+    def recording_warnings(self) -> Iterator[None]:
         def record(message: Warning | str, *_: Any, **__: Any) -> None:
             self.say(f"Warning: {message}")
             print(f"axfuse: warning: {message}", file=sys.stderr)
@@ -66,7 +66,7 @@ def convert(
     log.say(f"Converting {source.name}")
     try:
         _prepare(output_dir, outputs)
-        with log.taking_warnings():
+        with log.recording_warnings():
             content, description = _converted(source, log)
         _publish(manifest, _as_json(description))
         _publish(model, content)
@@ -84,12 +84,12 @@ def convert(
 
 
 def _prepare(folder: Path, outputs: list[Path]) -> None:
-    """Earlier results go first, so that they cannot pass for those of a run that was killed."""
+    """Deletes earlier results, so that they cannot pass for those of a run that was killed."""
     try:
         for parent in reversed([folder, *folder.parents]):
             if not parent.exists():
                 parent.mkdir(exist_ok=True)
-                _let_others(parent, 0o055)
+                _add_permissions(parent, 0o055)
         tempfile.TemporaryFile(dir=folder).close()
         for path in outputs:
             path.unlink(missing_ok=True)
@@ -107,7 +107,7 @@ def _converted(source: Path, log: _Log) -> tuple[bytes, dict[str, Any]]:
             quantized, scales = _quantized(bundle)
             description = describe(bundle.model, quantized.model, MODEL, scales)
             content = compiler.compile(quantized, output_dir=scratch).read_bytes()
-        except ValueError as error:  # Name the ZIP's members, and not their passing copies.
+        except ValueError as error:  # Name the ZIP's members, not their unpacked copies.
             raise ValueError(str(error).replace(str(unpacked), str(source))) from error
     ranges = quantized.report.input_ranges
     log.say(
@@ -137,10 +137,10 @@ def _as_json(data: object) -> bytes:
 
 def _publish(path: Path, content: bytes) -> None:
     write_file(path, content)
-    _let_others(path, 0o044)
+    _add_permissions(path, 0o044)
 
 
-def _let_others(path: Path, permissions: int) -> None:
+def _add_permissions(path: Path, permissions: int) -> None:
     """A container's user is seldom the one who collects its results."""
     with suppress(OSError):  # Some file systems have no permissions.
         path.chmod(path.stat().st_mode | permissions)

@@ -43,7 +43,7 @@ def _precision(model: Model) -> str:
 
 
 def _tensor(declared: ValueInfoProto, compiled: TensorType, *, is_input: bool) -> dict[str, Any]:
-    """The two forms may not differ in size, so both have the sizes that compiling fixed."""
+    """OAAX needs equal shapes in `onnx` and `native`, so both get the compiled shape."""
     original = read_type(declared.type)
     shape = original.shape if compiled.shape is None else compiled.shape
     element = declared.type.tensor_type.elem_type

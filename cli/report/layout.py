@@ -1,4 +1,4 @@
-"""Draws boxes as a layered graph, from top to bottom, in columns like a newspaper's."""
+"""Draws boxes as a layered graph, in Sugiyama's style, wrapped into columns."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _SWEEPS = 6
 
 @dataclass(eq=False)
 class _Slot:
-    """A box in its row or, with none, a line on its way through that row."""
+    """A box in its row or, with none, a dummy node on an edge that crosses the row."""
 
     box: Box | None
     row: int
@@ -48,9 +48,9 @@ def lay_out(boxes: Sequence[Box]) -> list[Column]:
     rows = _rows(boxes)
     for _ in range(_SWEEPS):
         for row in rows:
-            _settle(row, [slot.above or slot.below for slot in row])
+            _place_row(row, [slot.above or slot.below for slot in row])
         for row in reversed(rows):
-            _settle(row, [slot.below + slot.above for slot in row])
+            _place_row(row, [slot.below + slot.above for slot in row])
     size = min(max(math.ceil(len(rows) / _COLUMNS), _FEWEST_ROWS), _MOST_ROWS)
     size = math.ceil(len(rows) / math.ceil(len(rows) / size))  # No stub of a last column.
     return [_column(rows[start : start + size]) for start in range(0, len(rows), size)]
@@ -59,39 +59,39 @@ def lay_out(boxes: Sequence[Box]) -> list[Column]:
 def _rows(boxes: Sequence[Box]) -> list[list[_Slot]]:
     """Each box goes just below its lowest source. All readers of a box share one line from it."""
     producers = {value: box for box in boxes for value in box.outputs}
-    trails: dict[Box, list[_Slot]] = {}
+    chains: dict[Box, list[_Slot]] = {}
     for box in boxes:
         sources = dict.fromkeys(producers[x] for x in box.inputs if x in producers)
-        slot = _Slot(box, max((trails[source][0].row + 1 for source in sources), default=0))
-        for trail in (trails[source] for source in sources):
-            for row in range(trail[-1].row + 1, slot.row):
-                trail.append(_Slot(None, row))
-                trail[-1].read(trail[-2])
-            slot.read(trail[slot.row - 1 - trail[0].row])
-        trails[box] = [slot]
-    rows: list[list[_Slot]] = [[] for _ in range(1 + max(x[0].row for x in trails.values()))]
-    for slot in (slot for trail in trails.values() for slot in trail):
+        slot = _Slot(box, max((chains[source][0].row + 1 for source in sources), default=0))
+        for chain in (chains[source] for source in sources):
+            for row in range(chain[-1].row + 1, slot.row):
+                chain.append(_Slot(None, row))
+                chain[-1].read(chain[-2])
+            slot.read(chain[slot.row - 1 - chain[0].row])
+        chains[box] = [slot]
+    rows: list[list[_Slot]] = [[] for _ in range(1 + max(x[0].row for x in chains.values()))]
+    for slot in (slot for chain in chains.values() for slot in chain):
         rows[slot.row].append(slot)
     return rows
 
 
-def _settle(row: list[_Slot], neighbours: Sequence[Sequence[_Slot]]) -> None:
+def _place_row(row: list[_Slot], neighbours: Sequence[Sequence[_Slot]]) -> None:
     """Moves each slot as near to its neighbours' mean as it can get without overlap."""
     for slot, others in zip(row, neighbours, strict=True):
         slot.x = fmean(other.x for other in others or [slot])
     row.sort(key=lambda slot: round(slot.x))
-    # Slots that would overlap join a pack, whose left edge is the mean of what they ask for.
-    packs: list[tuple[float, int]] = []
+    # Pool adjacent violators: overlapping slots merge into a block at their mean position.
+    blocks: list[tuple[float, int]] = []
     offsets, taken = [], 0
     for slot in row:
         offsets.append(taken + slot.width / 2)
         taken += slot.width
         edge, count = slot.x - offsets[-1], 1
-        while packs and packs[-1][0] > edge:
-            other, more = packs.pop()
+        while blocks and blocks[-1][0] > edge:
+            other, more = blocks.pop()
             edge, count = (edge * count + other * more) / (count + more), count + more
-        packs.append((edge, count))
-    edges = [edge for edge, count in packs for _ in range(count)]
+        blocks.append((edge, count))
+    edges = [edge for edge, count in blocks for _ in range(count)]
     for slot, edge, offset in zip(row, edges, offsets, strict=True):
         slot.x = edge + offset
 

@@ -47,7 +47,7 @@ def write_report(
         report=report,
         groups=sorted(report.groups, key=lambda x: (not x.collapsed, x.snr_db)),
         chart=report.layers and chart_of(report.layers, [box.name for box in boxes]),
-        remedy=_remedy(quantized),
+        remedy=_suggested_on_host(quantized),
         boxes=boxes,
         is_condensed=len(drawn) < len(boxes),
         columns=layout.lay_out(drawn),
@@ -58,8 +58,8 @@ def write_report(
     write_file(path, page.encode(errors="replace"))
 
 
-def _remedy(quantized: QuantizedModel) -> list[str]:
-    """What is kept on the host already, and what would spare the worst layer."""
+def _suggested_on_host(quantized: QuantizedModel) -> list[str]:
+    """The present `keep_on_host`, and the names that would move the worst layer there too."""
     more = [name for layer in quantized.report.layers[:1] for name in layer.keep_on_host]
     return [*quantized.config.keep_on_host, *more] if more else []
 

@@ -26,7 +26,7 @@ from axfuse.ir.graph import Graph
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array
 from axfuse.passes.fusions.row_slicing import RowProgram, Unsliceable, slice_rows
-from axfuse.passes.fusions.subclasses import needs_built_ins
+from axfuse.passes.fusions.subclasses import decline_subclasses
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion
 
@@ -40,7 +40,7 @@ _sliced: WeakKeyDictionary[Graph, dict[tuple[int, int], list[RowProgram]]] = Wea
 def fuse_tail(
     sources: tuple[Operator, ...], postamble: HostSegment, decoder: Decoder, match: Match
 ) -> Answer:
-    if refusal := needs_built_ins(match):
+    if refusal := decline_subclasses(match):
         return refusal
     transfers = [source for source in sources if isinstance(source, DepadDequantize)]
     if len(transfers) < len(sources):
@@ -55,7 +55,9 @@ def fuse_tail(
     try:
         axis = decoder.anchor_axis(raw.type.dims)
         programs = _slice_anchors(postamble.graph, host.outputs.index(raw), axis)
-        groups, gates = zip(*(_plan(program, infos, decoder) for program in programs), strict=True)
+        groups, gates = zip(
+            *(_group_and_gates(program, infos, decoder) for program in programs), strict=True
+        )
     except Unsliceable as reason:
         return Decline(f"anchors are not decoded one by one: {reason}")
     return DecodeSurvivors(decoder, len(infos), groups, gates)
@@ -63,7 +65,7 @@ def fuse_tail(
 
 @fusion(Softmax, TopK)
 def fuse_softmax_top_k(softmax: Softmax, top_k: TopK, match: Match) -> Answer:
-    return needs_built_ins(match) or SoftmaxTopK(top_k)
+    return decline_subclasses(match) or SoftmaxTopK(top_k)
 
 
 @fusion([DepadDequantize, ...], HostSegment, TopK | SoftmaxTopK)
@@ -73,7 +75,7 @@ def fuse_classifier(
     ranking: TopK | SoftmaxTopK,
     match: Match,
 ) -> Answer:
-    if refusal := needs_built_ins(match):
+    if refusal := decline_subclasses(match):
         return refusal
     *_, host, last = match.nodes
     scores = last.inputs[0].type
@@ -103,7 +105,7 @@ def _slice_anchors(postamble: Graph, output: int, axis: int) -> list[RowProgram]
     return known[output, axis]
 
 
-def _plan(
+def _group_and_gates(
     program: RowProgram, infos: Sequence[TensorInfo], decoder: Decoder
 ) -> tuple[AnchorGroup, tuple[Gate, ...]]:
     if any(program.origins[column] is None for factor in decoder.factors for column in factor):

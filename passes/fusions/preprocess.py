@@ -13,7 +13,7 @@ from axfuse.ir.dialects.vision.scaling import PerChannel, ToImageTensor, ToTenso
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.types import Array, TensorType
 from axfuse.passes.fusions.row_slicing import Read, Unsliceable, slice_rows
-from axfuse.passes.fusions.subclasses import needs_built_ins
+from axfuse.passes.fusions.subclasses import decline_subclasses
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion
 
@@ -23,7 +23,8 @@ ImageStep = ImageChain | ColorConvert | Reframing | PerChannel
 @fusion(ImageStep, ImageStep)
 def chain_image_steps(first: ImageOperator, second: ImageOperator, match: Match) -> Answer:
     steps = _as_chain(first).steps + _as_chain(second).steps
-    return needs_built_ins(match) or _needs_bytes(match) or _needs_order(steps) or ImageChain(steps)
+    refusal = decline_subclasses(match) or _check_uint8(match) or _check_commutes(steps)
+    return refusal or ImageChain(steps)
 
 
 @fusion(ImageStep, Bind, QuantizePad)
@@ -41,16 +42,16 @@ def fuse_head_with_preamble(
 def _fuse(
     match: Match, chain: ImageChain, bind: Bind, preamble: HostSegment | None, transfer: QuantizePad
 ) -> Answer:
-    if refusal := needs_built_ins(match) or _needs_bytes(match):
+    if refusal := decline_subclasses(match) or _check_uint8(match):
         return refusal
     if any(len(node.inputs) != 1 or len(node.outputs) != 1 for node in match.nodes):
         return Decline("the model takes more than this image")
-    taken, info = bind.signature.types[0], transfer.info
+    expected, info = bind.signature.types[0], transfer.info
     planar = any(isinstance(step, ToTensor | ToImageTensor) for step in chain.steps)
     try:
-        shape = _image_shape(taken, planar, has_preamble=preamble is not None)
+        shape = _image_shape(expected, planar, has_preamble=preamble is not None)
         height, width, channels = (*shape[1:], shape[0]) if planar else shape
-        levels = entering = _levels(chain, channels, taken)
+        levels = model_levels = _levels(chain, channels, expected)
         samplings = tuple(map(Sampling, range(channels)))
         if preamble:
             samplings, levels = _fold_preamble(preamble.graph, levels, shape, planar)
@@ -58,18 +59,18 @@ def _fuse(
             raise Unsliceable("some pixel values become NaN")
     except Unsliceable as reason:
         return Decline(f"pixels don't reach the device one by one: {reason}")
-    if bind.watch:  # Fused frames skip `bind`'s range check, so check every possible value now.
-        bind.watch.look({bind.signature.names[0]: entering})
+    if bind.range_check:  # Fused frames skip `bind`, so check every possible value now.
+        bind.range_check({bind.signature.names[0]: model_levels})
     tables = np.ascontiguousarray(info.quantization.quantize(levels.T).T)
-    entrance = (bind, preamble, transfer) if preamble else (bind, transfer)
-    return ImageToDevice(chain, entrance, info, (width, height), channels, samplings, tables)
+    input_steps = (bind, preamble, transfer) if preamble else (bind, transfer)
+    return ImageToDevice(chain, input_steps, info, (width, height), channels, samplings, tables)
 
 
 def _as_chain(step: ImageOperator) -> ImageChain:
     return step if isinstance(step, ImageChain) else ImageChain((step,))
 
 
-def _needs_bytes(match: Match) -> Decline | None:
+def _check_uint8(match: Match) -> Decline | None:
     """An input of unknown dtype is checked at each frame instead."""
     dtype = match.inputs[0].type.dtype
     if dtype is None or dtype == np.uint8:
@@ -77,7 +78,7 @@ def _needs_bytes(match: Match) -> Decline | None:
     return Decline(f"its input is {dtype}, and only uint8 pixels fit a table")
 
 
-def _needs_order(steps: tuple[ImageOperator, ...]) -> Decline | None:
+def _check_commutes(steps: tuple[ImageOperator, ...]) -> Decline | None:
     """The tables are applied last, so arithmetic must commute with each step that follows it."""
     color, passed = "", list[ImageOperator]()
     for step in steps:
@@ -96,22 +97,22 @@ def _needs_order(steps: tuple[ImageOperator, ...]) -> Decline | None:
     return None
 
 
-def _image_shape(taken: TensorType, planar: bool, has_preamble: bool) -> tuple[int, ...]:
-    shape = taken.dims[-3:]
-    fits = taken.dims in (shape, (1, *shape)) and len(shape) == 3 and (planar or has_preamble)
+def _image_shape(expected: TensorType, planar: bool, has_preamble: bool) -> tuple[int, ...]:
+    shape = expected.dims[-3:]
+    fits = expected.dims in (shape, (1, *shape)) and len(shape) == 3 and (planar or has_preamble)
     if not fits or shape[0 if planar else 2] > 4:
-        raise Unsliceable(f"the model takes {taken}, not one {'CHW' if planar else 'HWC'} image")
+        raise Unsliceable(f"the model takes {expected}, not one {'CHW' if planar else 'HWC'} image")
     return shape
 
 
-def _levels(chain: ImageChain, channels: int, taken: TensorType) -> Array:
+def _levels(chain: ImageChain, channels: int, expected: TensorType) -> Array:
     """For each channel, what the model receives for each pixel value."""
     try:
         levels = chain.levels(channels).pixels[:, 0].T
     except ValueError as error:
         raise Unsliceable(str(error)) from None
-    if levels.dtype != taken.dtype:
-        raise Unsliceable(f"the model takes {taken.dtype}, not {levels.dtype}")
+    if levels.dtype != expected.dtype:
+        raise Unsliceable(f"the model takes {expected.dtype}, not {levels.dtype}")
     return levels
 
 

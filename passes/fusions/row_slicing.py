@@ -53,7 +53,7 @@ class RowProgram:
     constants: Array
     segment: HostSegment
     origins: tuple[int | None, ...]
-    """For each column that is the same function of one read in every row, that read."""
+    """For each column, the index of the only read that it depends on, if there is just one."""
 
     def tabulate(self, levels: Array) -> Array:
         """Map `levels[read, i]` to `result[column, i]`, for the columns that have an origin."""
@@ -115,7 +115,7 @@ class _Slicer:
         for node in reversed(self.graph.nodes):
             for value in filter(self.demanded.__contains__, node.outputs):
                 lines = self._lines(value)
-                steps.append((value, lines[:, 0].copy(), self._step(node, lines)))
+                steps.append((value, lines[:, 0].copy(), self._slice_node(node, lines)))
         for value in filter(self.demanded.__contains__, self.graph.inputs):
             self._read(value, self._lines(value))
         for value, firsts, thunk in reversed(steps):
@@ -136,7 +136,7 @@ class _Slicer:
         parts = self.demanded.pop(value)
         return _distinct(parts[0] if len(parts) == 1 else np.concatenate(parts))[0]
 
-    def _step(self, node: Node, lines: Array) -> _Thunk:
+    def _slice_node(self, node: Node, lines: Array) -> _Thunk:
         operator = node.operator
         if not all(value.type.is_static for value in (*node.inputs, *node.outputs)):
             raise Unsliceable(f"{node.label} has no fixed shape")
@@ -156,7 +156,7 @@ class _Slicer:
         raise Unsliceable(f"{node.label} may mix them")
 
     def _concat(self, node: Node, axis: int, lines: Array) -> _Thunk:
-        """The result is a series of periods, each with a run of elements from every input."""
+        """In flat order, the result repeats a period that has one run of each input's elements."""
         runs = [math.prod(value.type.dims[axis:]) for value in node.inputs]
         ends, period = np.cumsum(runs), sum(runs)
         within = lines if period == node.output.type.size else _divmod(lines, period)[1]

@@ -5,7 +5,7 @@ from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Decline
 
 
-def needs_built_ins(match: Match) -> Decline | None:
+def decline_subclasses(match: Match) -> Decline | None:
     for node in match.nodes:
         if not is_built_in(type(node.operator)):
             return Decline(f"{node.label} is your own subclass, and may compute something else")

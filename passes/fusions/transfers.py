@@ -15,9 +15,8 @@ def drop_unused_outputs(graph: Graph) -> Graph:
     """Other operators stay even when nothing reads them, since they may draw or log."""
     needed, kept = set(graph.outputs), []
     for node in reversed(graph.nodes):
-        if not (
-            isinstance(node.operator, Transfer | HostSegment) and needed.isdisjoint(node.outputs)
-        ):
+        is_pure = isinstance(node.operator, Transfer | HostSegment)
+        if not is_pure or needed.intersection(node.outputs):
             kept.append(node)
             needed.update(node.inputs)
     return replace(graph, nodes=tuple(reversed(kept)))

@@ -24,7 +24,7 @@ _MANIFESTS = (MANIFEST, "pipeline.toml")
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError)
 _BAD_NUMBERS = (ValueError, OverflowError, OSError)  # From seeking to an offset that is nonsense.
-_CLUTTER = re.compile(r"(.*/)?(__MACOSX/.*|\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini)")
+_IGNORED = re.compile(r"(.*/)?(__MACOSX/.*|\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini)")
 _ENCRYPTED, _UTF8_NAME = 0x41, 0x800
 _LOCAL_HEADER_BYTES = 30
 
@@ -62,8 +62,8 @@ def unpack(file: BinaryIO) -> Members:
     return members
 
 
-class _Guarded:
-    """A file that refuses large reads, since `zipfile` swallows a directory of any size."""
+class _BoundedReader:
+    """A file that refuses large reads, since `zipfile` reads a directory of any size at once."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.file, self.limit = file, limits.DIRECTORY
@@ -75,9 +75,9 @@ class _Guarded:
 
 
 def _open(file: BinaryIO) -> zipfile.ZipFile:
-    guarded = _Guarded(file)
-    archive = zipfile.ZipFile(guarded)
-    guarded.limit = limits.UNPACKED
+    reader = _BoundedReader(file)
+    archive = zipfile.ZipFile(reader)
+    reader.limit = limits.UNPACKED
     return archive
 
 
@@ -94,7 +94,7 @@ def _files_in(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
         if entry.header_offset < end:
             raise FormatError(f"the member {name!r} is damaged: it overlaps what comes before it")
         end = entry.header_offset + _LOCAL_HEADER_BYTES + entry.compress_size
-        if entry.orig_filename.endswith(("/", "\\")) or _CLUTTER.fullmatch(name):
+        if entry.orig_filename.endswith(("/", "\\")) or _IGNORED.fullmatch(name):
             continue
         _check_entry(entry, name)
         if files.setdefault(name, entry) is not entry:
@@ -157,7 +157,7 @@ def _read(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
 
 
 def _unpacked_size(member: bytes) -> int:
-    """What an archive inside the archive will ask for. Its own reader reports any damage."""
+    """The unpacked size of a nested archive. Its own reader reports any damage."""
     with suppress(*_DAMAGE, *_BAD_NUMBERS), _open(io.BytesIO(member)) as inner:
         return sum(entry.file_size for entry in inner.infolist())
     return 0
@@ -165,7 +165,7 @@ def _unpacked_size(member: bytes) -> int:
 
 def read_folder(folder: Path) -> Members:
     """The files at the top of a folder. Without a manifest, only their names are read."""
-    paths = {path.name: path for path in folder.iterdir() if not _CLUTTER.fullmatch(path.name)}
+    paths = {path.name: path for path in folder.iterdir() if not _IGNORED.fullmatch(path.name)}
     if paths.keys().isdisjoint(_MANIFESTS):
         return dict.fromkeys(paths, b"")
     limits.MEMBERS.check(len(paths), "it")
@@ -185,12 +185,12 @@ def read_folder(folder: Path) -> Members:
 def write_file(path: Path, content: bytes) -> None:
     """Whatever goes wrong, `path` holds either its old content or all of the new."""
     path = path.resolve()
-    draft = _draft_beside(path)
+    temporary = _temporary_beside(path)
     try:
-        _write_durably(draft, content, like=path)
-        draft.replace(path)
+        _write_durably(temporary, content, like=path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_folder(path: Path, members: Members) -> None:
@@ -198,23 +198,23 @@ def write_folder(path: Path, members: Members) -> None:
     limits.MEMBERS.check(len(members), "it")
     limits.UNPACKED.check(sum(map(len, members.values())), "it")
     path = path.resolve()
-    draft, old = _draft_beside(path), _draft_beside(path)
+    temporary, old = _temporary_beside(path), _temporary_beside(path)
     try:
-        draft.mkdir()
-        _copy_permissions(path, draft)
+        temporary.mkdir()
+        _copy_permissions(path, temporary)
         for name, content in members.items():
-            _write_durably(draft / name, content, like=path / name)
+            _write_durably(temporary / name, content, like=path / name)
         if path.is_dir():
             path.rename(old)
-        draft.rename(path)
+        temporary.rename(path)
     finally:
         if old.exists() and not path.exists():
             old.rename(path)
-        for leftover in (draft, old):
+        for leftover in (temporary, old):
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _draft_beside(path: Path) -> Path:
+def _temporary_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{uuid.uuid4().hex}.part")
 

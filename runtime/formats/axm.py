@@ -41,9 +41,9 @@ _OWN_MEMBER = re.compile(r"manifest\.toml|step\d+\.(onnx|json|bin|pt2|zip)")
 _INPUT_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|object")
 _VENDOR_MEMBER = re.compile(r"(.*/)?((model|model_info|compile_config)\.json|kernel_function\.elf)")
 
-_alive: "weakref.WeakValueDictionary[frozenset[tuple[str, str]], Model]"
-_alive = weakref.WeakValueDictionary()
-_alive_lock = process_lock()
+_loaded = weakref.WeakValueDictionary[frozenset[tuple[str, str]], Model]()
+"""The models in use, by their members' checksums."""
+_loaded_lock = process_lock()
 
 
 def write(model: Model, path: str | os.PathLike[str], *, directory: bool = False) -> None:
@@ -103,7 +103,9 @@ def encode(model: Model) -> Members:
     return members
 
 
-def _store(operator: Operator, inputs: list[int], stem: str) -> tuple[schema.Step, Sequence[bytes]]:
+def _store(
+    operator: Operator, inputs: list[int], stem: str
+) -> tuple[schema.StepEntry, Sequence[bytes]]:
     """The manifest's entry, and the contents of the members that it names."""
     name = operator.name
     if isinstance(operator, HostSegment):
@@ -143,15 +145,15 @@ def decode(members: Members, *, trust: bool = False) -> Model:
         if step.risk and not trust:
             raise untrusted(f"it holds {step.risk}")
     content = frozenset(checksums(members).items())
-    model = _alive.get(content) or _model(manifest, members, lenient)
-    with _alive_lock():
-        return _alive.setdefault(content, model)
+    model = _loaded.get(content) or _model(manifest, members, lenient)
+    with _loaded_lock():
+        return _loaded.setdefault(content, model)
 
 
 def _reduce(model: Model) -> Any:
     """A loaded model pickles as its file's members, so that equal ones share their weights."""
-    with _alive_lock():
-        is_loaded = model in _alive.values()
+    with _loaded_lock():
+        is_loaded = model in _loaded.values()
     # Opening a pickle can run code anyway.
     return (partial(decode, trust=True), (encode(model),)) if is_loaded else model.__reduce_ex__(2)
 
@@ -206,7 +208,7 @@ def _model(manifest: schema.Manifest, members: Members, lenient: bool) -> Model:
 
 
 def _restore(
-    step: schema.Step, contents: list[bytes], inputs: list[Value], lenient: bool
+    step: schema.StepEntry, contents: list[bytes], inputs: list[Value], lenient: bool
 ) -> Operator:
     if isinstance(step, schema.HostStep):
         graph = host.decode(contents[0], step.graph, [value.type for value in inputs])

@@ -18,7 +18,7 @@ class Tensor(Struct):
     shape: tuple[int, ...]
 
 
-class Step(Struct, tag_field="kind"):
+class StepEntry(Struct, tag_field="kind"):
     name: str
     inputs: list[int]
 
@@ -31,27 +31,27 @@ class Step(Struct, tag_field="kind"):
         return [getattr(self, key) for key in self.member_keys]
 
 
-class HostStep(Step, tag="host"):
+class HostStep(StepEntry, tag="host"):
     graph: str
 
     member_keys = ("graph",)
 
 
-class DeviceStep(Step, tag="device"):
+class DeviceStep(StepEntry, tag="device"):
     program: str
     weights: str
 
     member_keys = ("program", "weights")
 
 
-class SidecarStep(Step, tag="pt2"):
+class SidecarStep(StepEntry, tag="pt2"):
     program: str
 
     member_keys = ("program",)
     risk = "a .pt2 sidecar, and opening one can run code"
 
 
-class ForeignStep(Step, tag="foreign"):
+class ForeignStep(StepEntry, tag="foreign"):
     backend: str
     reads: list[Tensor]
     writes: list[Tensor]

@@ -89,7 +89,7 @@ def check_graph(graph: Graph, place: str) -> None:
 
 
 def _window_work(node: Node) -> int:
-    """The operations of a float or int8 layer under its window."""
+    """The multiplications or comparisons of a convolution or pooling layer."""
     if (window := getattr(node.operator, "window", None)) is None:
         return 0
     weight = getattr(node.operator, "weight", None)

@@ -29,7 +29,7 @@ class ModelOperator(Pipeline):
 
 
 class Engine(ABC):
-    """Another library's hold on a model's bytes. Equal models share one."""
+    """A model, opened in the library that runs it. Equal models share one."""
 
     signature: Signature
     results: tuple[TensorType, ...]

@@ -4,7 +4,7 @@ import re
 from dataclasses import KW_ONLY, field
 from typing import Annotated, Any
 
-from axfuse.ir.dialects.pipeline.input_ranges import RangeWatch
+from axfuse.ir.dialects.pipeline.input_ranges import RangeCheck
 from axfuse.ir.dialects.pipeline.signature import Bind, Signature
 from axfuse.ir.graph import Graph
 from axfuse.ir.model import Model
@@ -16,7 +16,7 @@ from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.pipeline.lowering import Lowering, Values
 from axfuse.runtime.postamble.declaration import Postamble
 from axfuse.runtime.postamble.install import install
-from axfuse.runtime.postamble.steps import KernelTail
+from axfuse.runtime.postamble.operators import PostambleKernel
 from axfuse.runtime.scheduler.leases import Lease, bind_segments
 
 
@@ -39,13 +39,13 @@ class CompiledModel(ModelOperator):
 
     _installed = None
     _lease = None
-    _watch = None
+    _range_check = None
 
     def __post_init__(self) -> None:
         if self._lease is None or self._lease.model is not self.model:
             self._lease = Lease(self.model)
-        self._watch = RangeWatch(self.model.compilation.get("input_ranges", {}))
-        self._graph_with_tail()  # Parameters that contradict the tensors raise now.
+        self._range_check = RangeCheck(self.model.compilation.get("input_ranges", {}))
+        self._graph_with_postamble()  # So that a postamble that doesn't fit raises now.
 
     @property
     def signature(self) -> Signature:
@@ -53,18 +53,18 @@ class CompiledModel(ModelOperator):
         return Signature([x.name for x in inputs], [x.type for x in inputs])
 
     def lower_parts(self, lowering: Lowering, inputs: Values) -> Values:
-        graph = self._graph_with_tail()
+        graph = self._graph_with_postamble()
         for step in (node.operator for node in graph.nodes):
-            if isinstance(step, KernelTail) and isinstance(step.kernel, Operator):
+            if isinstance(step, PostambleKernel) and isinstance(step.kernel, Operator):
                 lowering.originals[id(step)] = step, step.kernel
         if self.using_postamble and (lowering.fusing or self._optimization.policy != "none"):
             place = f"the postamble of {self.name or self.model.name or 'the model'}"
             lowering.log.append(Event("fuse_tail", place, f"{self.using_postamble} pins it"))
         assert self._lease
         graph = bind_segments(graph, self._lease, self.core_allocation, self.device_config)
-        return lowering.inline(graph, lowering.add(Bind(self.signature, self._watch), inputs))
+        return lowering.inline(graph, lowering.add(Bind(self.signature, self._range_check), inputs))
 
-    def _graph_with_tail(self) -> Graph:
+    def _graph_with_postamble(self) -> Graph:
         if self.using_postamble is None:
             return self.model.graph
         graph: Graph = self._installed or install(self.model.graph, self.using_postamble)

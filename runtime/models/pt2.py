@@ -112,7 +112,7 @@ class Pt2Engine(Engine):
 
 
 class Sidecar(RunModel):
-    """The end of a compiled model, which ONNX cannot express."""
+    """The last part of a compiled model, which PyTorch runs because ONNX cannot express it."""
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         needed = self.engine.signature.types

@@ -20,8 +20,8 @@ from axfuse.ir.support.threads import fork_safe_lock
 from axfuse.passes.fusions import BUILT_IN
 from axfuse.passes.manager import Pass
 from axfuse.runtime.kernels.opencl.devices import warn_if_unavailable
-from axfuse.runtime.pipeline.describing import describe
 from axfuse.runtime.pipeline.executor import Executor
+from axfuse.runtime.pipeline.info import describe
 from axfuse.runtime.pipeline.lowering import Composite, Lowering, Values
 from axfuse.runtime.pipeline.sources import as_source
 from axfuse.runtime.pipeline.streams import Stream
@@ -95,8 +95,8 @@ class Pipeline(Composite):
         if policy not in POLICIES:
             raise ValueError(f"policy must be one of {', '.join(POLICIES)}, not {policy!r}")
         extra = (extra,) if callable(extra) else tuple(extra)
-        if strays := [step for step in extra if isinstance(step, Operator) or not callable(step)]:
-            raise TypeError(f"extra takes @fusion rules and Graph -> Graph functions, not {strays}")
+        if others := [step for step in extra if isinstance(step, Operator) or not callable(step)]:
+            raise TypeError(f"extra takes @fusion rules and Graph -> Graph functions, not {others}")
         fused = independent(self)
         known = self._optimization.extra
         fused._optimization = Optimization(policy, (*known, *(x for x in extra if x not in known)))
@@ -172,32 +172,32 @@ class Pipeline(Composite):
 
 
 class _Plan:
-    """A pipeline as it stood at one moment. A frame runs on one plan from start to end."""
+    """A lowered and optimized snapshot of a pipeline. A frame runs wholly on one plan."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self._watched = list(pipeline.walk())
-        self._revisions = list(map(revision, self._watched))
-        # Held until this plan has its kernels, so that it finds the device programs loaded.
-        self._predecessor = pipeline._plan and pipeline._plan._executor
+        self._operators = list(pipeline.walk())
+        self._revisions = list(map(revision, self._operators))
+        # The old executor keeps the device programs loaded until the new one shares them.
+        self._old_executor = pipeline._plan and pipeline._plan._executor
         self._executor: Executor | None = None
         optimization = pipeline._optimization
         self.lowering = lowering = Lowering(fusing=optimization.policy != "none")
         graph = lowering.subgraph(pipeline.lower_parts)
-        entrances = [node.operator for node in graph.readers[graph.inputs[0]]]
-        self.takes_image = any(isinstance(x, ImageOperator) for x in entrances)
-        self._takes_names = not self.takes_image and any(isinstance(x, Bind) for x in entrances)
+        first_steps = [node.operator for node in graph.readers[graph.inputs[0]]]
+        self.takes_image = any(isinstance(x, ImageOperator) for x in first_steps)
+        self._takes_names = not self.takes_image and any(isinstance(x, Bind) for x in first_steps)
         self.graph = lowering.run_passes(graph, optimization.passes, optimization.policy)
         if optimization.policy == "opencl":
             warn_if_unavailable()
 
     @property
     def is_stale(self) -> bool:
-        return list(map(revision, self._watched)) != self._revisions
+        return list(map(revision, self._operators)) != self._revisions
 
     def _load(self) -> Executor:
         with _planning:
             self._executor = self._executor or Executor(self.graph)
-            self._predecessor = None
+            self._old_executor = None
             return self._executor
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -41,17 +41,17 @@ class Lowering:
     def add(self, operator: Operator, inputs: Values) -> Values:
         if isinstance(operator, Composite):
             return operator.lower(self, inputs)
-        # Routing that is known now takes no step, so it doesn't stand in a fusion's way.
+        # Static routing needs no node, which would keep fusion patterns from matching.
         if type(operator) is Identity:
             return inputs
         if type(operator) is ItemGetter and len(inputs) > 1:
             return (operator.pick(inputs),)
         step = operator.snapshot()
         self.originals[id(step)] = step, operator
-        # These go round the node, which has the geometry in their place.
-        passing = inputs[1:] if isinstance(step, ToImageSpace) else ()
-        inputs = inputs[: len(inputs) - len(passing)]
-        inputs += self._supply(step, self._origins.of(inputs))
+        # Pass-through values bypass the node, whose second input is the geometry.
+        bypassing = inputs[1:] if isinstance(step, ToImageSpace) else ()
+        inputs = inputs[: len(inputs) - len(bypassing)]
+        inputs += self._implicit_inputs(step, self._origins.of(inputs))
         try:
             node = self.builder.node(step, *inputs)
         except TypeError as error:
@@ -59,11 +59,11 @@ class Lowering:
                 f"{kind_of(type(step))} cannot take {len(inputs)} input(s), says its `infer`, "
                 f"which must map their types to those of its results: {error}"
             ) from error
-        self._origins.follow(node)
-        return node.outputs + passing
+        self._origins.propagate(node)
+        return node.outputs + bypassing
 
-    def _supply(self, step: Operator, origin: Origin) -> Values:
-        """Fill in what earlier steps tell about this one, and give the further inputs it needs."""
+    def _implicit_inputs(self, step: Operator, origin: Origin) -> Values:
+        """Infer a step's unset parameters from `origin`, and give its geometry or frame input."""
         match step:
             case Decoder() if step.format.needs_grid and not step.input_size:
                 step.input_size = origin.model_size
@@ -99,9 +99,9 @@ class Lowering:
         inputs = dict.fromkeys(
             x for x in (*(x for node in nodes for x in node.inputs), *outputs) if x not in made
         )
-        # A later to_image_space will measure the images at which runs begin.
-        measured = (x for value in outputs for x in self._origins[value].measured())
-        sources = tuple(dict.fromkeys(x for x in measured if x in made))
+        # Keep these images as outputs: a later to_image_space needs their sizes.
+        needed = (x for value in outputs for x in self._origins[value].source_images())
+        sources = tuple(dict.fromkeys(x for x in needed if x in made))
         part = Graph(tuple(inputs), nodes, outputs + sources)
         optimized = self.run_passes(part, passes, policy)
         del self.builder.nodes[first:]
@@ -111,7 +111,7 @@ class Lowering:
         return results[: len(outputs)]
 
     def run_passes(self, graph: Graph, passes: Sequence[Pass], policy: str) -> Graph:
-        """Run passes on a graph and on the bodies of its loops, and give its heads the policy."""
+        """Run passes on a graph and its loops' bodies, and set each `ImageToDevice`'s policy."""
 
         def finish(node: Node) -> Node:
             if isinstance(step := node.operator, Each):

@@ -1,4 +1,4 @@
-"""What has happened to the frame on the way to each value, so that boxes can be mapped back."""
+"""A forward analysis of which image operators precede each value, for mapping boxes back."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,30 +14,30 @@ from axfuse.ir.graph import Builder, Node, Value
 
 
 @dataclass(frozen=True)
-class _Run:
-    """Image operators that follow each other, from `source` to `result`."""
+class _Chain:
+    """Consecutive image operators, from `source` to `result`."""
 
     source: Value
     steps: tuple[ImageOperator, ...]
     result: Value
 
     @property
-    def moves(self) -> list[tuple[type, dict[str, object]]]:
+    def reframings(self) -> list[tuple[type, dict[str, object]]]:
         return [(type(x), x.parameters()) for x in self.steps if isinstance(x, Reframing)]
 
 
 @dataclass(frozen=True)
 class Origin:
-    runs: tuple[_Run, ...] = ()
+    chains: tuple[_Chain, ...] = ()
     model_size: Extent | None = None
     decoded: bool = False
     keypoint_cols: tuple[int, ...] = ()
     mapped: bool = False
     """Whether `to_image_space` has been applied."""
     frame: Value | None = None
-    """The image that boxes refer to, until an image operator begins a run."""
+    """The image that boxes refer to, while no image operator has run."""
     ambiguous: bool = False
-    """Whether branches that reframe the image differently have met."""
+    """Whether it merges branches that resize or crop the image differently."""
     items: tuple["Origin", ...] = ()
     """For a tuple, where each of its items came from."""
 
@@ -49,40 +49,40 @@ class Origin:
                 "tell which one its rows come from; put it inside each branch"
             )
         geometry: tuple[Value, ...] = ()
-        for run in self._telling:
-            size = self.model_size if run is self._telling[-1] else None
-            geometry = (builder.add(Locate(run.steps, size), run.source, *geometry),)
+        for chain in self._geometric:
+            size = self.model_size if chain is self._geometric[-1] else None
+            geometry = (builder.add(Locate(chain.steps, size), chain.source, *geometry),)
         return geometry
 
     def whole_frame(self, builder: Builder) -> tuple[Value, ...]:
         """Add the node that gives the image which `locate` maps to, if that is known."""
-        if not self.runs:
+        if not self.chains:
             return (self.frame,) if self.frame else ()
-        first = self._telling[0]
-        steps = tuple(step for run in self.runs[self.runs.index(first) :] for step in run.steps)
+        first = self._geometric[0]
+        steps = tuple(step for x in self.chains[self.chains.index(first) :] for step in x.steps)
         return (builder.add(WholeFrame(steps), first.source),)
 
-    def measured(self) -> Iterator[Value]:
+    def source_images(self) -> Iterator[Value]:
         """The images that `locate` and `whole_frame` may need."""
-        yield from (run.source for run in self._telling)
+        yield from (chain.source for chain in self._geometric)
         if self.frame:
             yield self.frame
         for item in self.items:
-            yield from item.measured()
+            yield from item.source_images()
 
     def renamed(self, new: Mapping[Value, Value]) -> "Origin":
-        runs = (
-            _Run(new.get(x.source, x.source), x.steps, new.get(x.result, x.result))
-            for x in self.runs
+        chains = (
+            _Chain(new.get(x.source, x.source), x.steps, new.get(x.result, x.result))
+            for x in self.chains
         )
         frame = self.frame and new.get(self.frame, self.frame)
         items = tuple(x.renamed(new) for x in self.items)
-        return replace(self, runs=tuple(runs), frame=frame, items=items)
+        return replace(self, chains=tuple(chains), frame=frame, items=items)
 
     @property
-    def _telling(self) -> tuple[_Run, ...]:
-        """The runs that move pixels. If none does, the first still tells the frame's size."""
-        return tuple(run for run in self.runs if run.moves) or self.runs[:1]
+    def _geometric(self) -> tuple[_Chain, ...]:
+        """The chains that resize or crop; or else the first, for the frame's size."""
+        return tuple(chain for chain in self.chains if chain.reframings) or self.chains[:1]
 
 
 class Origins(dict[Value, Origin]):
@@ -90,17 +90,17 @@ class Origins(dict[Value, Origin]):
         return Origin()
 
     def of(self, values: Iterable[Value]) -> Origin:
-        """The origin of something that is computed from all of these."""
+        """The join: the origin of a value that is computed from all of these."""
         origins = [self[value] for value in values]
-        best = max(origins, key=_relevance, default=Origin())
-        rivals = (x for x in origins if _relevance(x) == _relevance(best))
-        ambiguous = any(x.ambiguous or _moves(x) != _moves(best) for x in rivals)
+        best = max(origins, key=_priority, default=Origin())
+        tied = (x for x in origins if _priority(x) == _priority(best))
+        ambiguous = any(x.ambiguous or _reframings(x) != _reframings(best) for x in tied)
         return replace(best, ambiguous=ambiguous, items=())
 
-    def follow(self, node: Node) -> None:
-        self.update(dict.fromkeys(node.outputs, self._after(node)))
+    def propagate(self, node: Node) -> None:
+        self.update(dict.fromkeys(node.outputs, self._transfer(node)))
 
-    def _after(self, node: Node) -> Origin:
+    def _transfer(self, node: Node) -> Origin:
         origin, inputs = self.of(node.inputs), tuple(self[value] for value in node.inputs)
         items = inputs[0].items if len(inputs) == 1 else inputs
         match step := node.operator:
@@ -112,8 +112,8 @@ class Origins(dict[Value, Origin]):
                 picked: Origin = step.pick(items)
                 return picked
             case ImageOperator():
-                runs = _extended(origin.runs, node.inputs[0], step, node.outputs[0])
-                return Origin(runs, ambiguous=origin.ambiguous)
+                chains = _extended(origin.chains, node.inputs[0], step, node.outputs[0])
+                return Origin(chains, ambiguous=origin.ambiguous)
             case Decoder():
                 return replace(origin, decoded=True, keypoint_cols=step.keypoint_cols)
             case ToImageSpace():
@@ -122,28 +122,28 @@ class Origins(dict[Value, Origin]):
                 return Origin(frame=node.output)
             case Bind():
                 # A model's coordinates are those of its first image.
-                first = next((x for x in items if _moves(x)), origin)
+                first = next((x for x in items if _reframings(x)), origin)
                 size = image_size(node.outputs) or image_size(node.inputs)
-                return Origin(first.runs, size, frame=first.frame, ambiguous=first.ambiguous)
+                return Origin(first.chains, size, frame=first.frame, ambiguous=first.ambiguous)
         return origin
 
 
-def _moves(origin: Origin) -> list[object]:
-    return [move for run in origin.runs for move in run.moves]
+def _reframings(origin: Origin) -> list[object]:
+    return [step for chain in origin.chains for step in chain.reframings]
 
 
-def _relevance(origin: Origin) -> tuple[bool, ...]:
-    """Where branches meet, boxes come from a decoder's, or else from one that moves pixels."""
-    clues = origin.decoded, _moves(origin), origin.model_size, origin.runs, origin.frame
-    return tuple(map(bool, clues))
+def _priority(origin: Origin) -> tuple[bool, ...]:
+    """At a join, boxes come from the branch with a decoder, or else from one that resizes."""
+    criteria = origin.decoded, _reframings(origin), origin.model_size, origin.chains, origin.frame
+    return tuple(map(bool, criteria))
 
 
 def _extended(
-    runs: tuple[_Run, ...], source: Value, step: ImageOperator, result: Value
-) -> tuple[_Run, ...]:
-    if runs and runs[-1].result is source:
-        return (*runs[:-1], _Run(runs[-1].source, (*runs[-1].steps, step), result))
-    return (*runs, _Run(source, (step,), result))
+    chains: tuple[_Chain, ...], source: Value, step: ImageOperator, result: Value
+) -> tuple[_Chain, ...]:
+    if chains and chains[-1].result is source:
+        return (*chains[:-1], _Chain(chains[-1].source, (*chains[-1].steps, step), result))
+    return (*chains, _Chain(source, (step,), result))
 
 
 def image_size(values: Sequence[Value]) -> Extent | None:

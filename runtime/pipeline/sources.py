@@ -15,7 +15,7 @@ from typing import Any
 import cv2
 
 from axfuse.ir.dialects.vision.image import Image, labelled
-from axfuse.runtime.image_files import SUFFIXES, find_images
+from axfuse.runtime.image_files import STILL_SUFFIXES, find_images
 from axfuse.runtime.pipeline.containers import is_cut_off
 
 _NETWORK_SECONDS = 10
@@ -78,7 +78,7 @@ def _named(name: str) -> Source:
         if not (files := find_images(path)):
             raise ValueError(f"the folder {name} has no images; for a video, name the file itself")
         return Source(partial(iter, files), are_files=True)
-    if path.suffix.lower() in SUFFIXES - {".gif"}:  # A GIF may be animated.
+    if path.suffix.lower() in STILL_SUFFIXES:
         return Source(partial(iter, [path]), are_files=True)
     return Source(partial(_video, path.absolute()), name)
 

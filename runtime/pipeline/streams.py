@@ -10,12 +10,12 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from axfuse.ir.parameters import whole
+from axfuse.ir.parameters import checked, whole
 from axfuse.runtime.image_files import read_image
 from axfuse.runtime.pipeline.sources import Source
 from axfuse.runtime.pipeline.workers import FRAMES_PER_WORKER, Workers, check_reuse, frame_result
 
-_PATIENCE_SECONDS = 2
+_CLOSE_TIMEOUT_SECONDS = 2
 """How long closing waits for a user's iterator, which nothing can interrupt."""
 
 
@@ -28,24 +28,21 @@ class Stream:
         # A live frame would only grow stale while it waited for a worker.
         limit = workers if source.is_live else FRAMES_PER_WORKER * workers
         if max_in_flight is not None:
-            try:
-                asked = whole(1)(max_in_flight)
-            except ValueError as error:
-                raise ValueError(f"max_in_flight {error}, not {max_in_flight!r}") from None
+            asked = checked("max_in_flight", max_in_flight, whole(1))
             limit = min(asked, limit) if source.is_live else asked
-        # The threads hold only the flow, so that a forgotten stream is collected.
-        self._flow = _Flow(run, source, min(workers, limit), limit)
+        # The threads hold only the queue, so that a forgotten stream is collected.
+        self._queue = _FrameQueue(run, source, min(workers, limit), limit)
         self._was_left = False
-        weakref.finalize(self, self._flow.close)
+        weakref.finalize(self, self._queue.close)
 
     @property
     def dropped(self) -> int:
         """How many of a live source's frames were skipped for newer ones."""
-        return self._flow.dropped
+        return self._queue.dropped
 
     def close(self) -> None:
         """Stop the threads and release the source."""
-        self._flow.close()
+        self._queue.close()
 
     def __next__(self) -> tuple[Any, Any]:
         if (pair := self._take()) is None:
@@ -57,7 +54,7 @@ class Stream:
             while pair := self._take():
                 yield pair
         except GeneratorExit:
-            self._was_left = not self._flow.closed
+            self._was_left = not self._queue.closed
             self.close()
             raise
 
@@ -74,7 +71,7 @@ class Stream:
             )
         pair = None
         try:
-            pair = self._flow.take()
+            pair = self._queue.take()
         except StopIteration as error:  # It would pass for the end of the stream.
             places = "; ".join(error.__notes__)
             raise RuntimeError(f"a step raised StopIteration: {error} ({places})") from error
@@ -90,7 +87,7 @@ class _Job(NamedTuple):
     future: Future[Any]
 
 
-class _Flow:
+class _FrameQueue:
     """The frames between the source and the caller: at most `limit`, and a live source's newest."""
 
     def __init__(self, run: Callable[[Any], Any], source: Source, workers: int, limit: int) -> None:
@@ -137,7 +134,7 @@ class _Flow:
             self._changed.notify_all()
         self._workers.close()
         if self._reader.ident and is_first:
-            self._reader.join(_PATIENCE_SECONDS if self._source.may_block else None)
+            self._reader.join(_CLOSE_TIMEOUT_SECONDS if self._source.may_block else None)
 
     def _read(self) -> None:
         count, outcome = 0, Future[None]()
@@ -147,8 +144,8 @@ class _Flow:
                 if close := getattr(frames, "close", None):
                     stack.callback(close)
                 # Only a live source is read while the most frames are in flight.
-                in_use = self._limit if self._source.is_live else self._limit - 1
-                for frame in check_reuse(frames, in_use if self._source.may_reuse else 0):
+                in_flight = self._limit if self._source.is_live else self._limit - 1
+                for frame in check_reuse(frames, in_flight if self._source.may_reuse else 0):
                     if not self._offer(count, frame):
                         break
                     count += 1

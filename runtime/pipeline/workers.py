@@ -68,14 +68,14 @@ def run_batch(run: Callable[[Any], Any], frames: Iterable[Any], count: int) -> l
     return results
 
 
-def check_reuse(frames: Iterable[Any], in_use: int) -> Iterator[Any]:
-    """The frames, with an error if one overwrites any of the `in_use` frames before it.
+def check_reuse(frames: Iterable[Any], in_flight: int) -> Iterator[Any]:
+    """The frames, with an error if one overwrites any of the `in_flight` frames before it.
 
     Copying a large frame takes as long as a small model. So only the first frames, and those that
     share memory with a recent one, are copied for comparison.
     """
-    may_reuse = in_use and not isinstance(frames, Sequence | np.ndarray)
-    recent: deque[tuple[Array, bytes | None]] = deque(maxlen=in_use)
+    may_reuse = in_flight and not isinstance(frames, Sequence | np.ndarray)
+    recent: deque[tuple[Array, bytes | None]] = deque(maxlen=in_flight)
     for index, frame in enumerate(frames):
         if may_reuse and isinstance(frame, np.ndarray):
             shared = [(x, was) for x, was in recent if np.may_share_memory(frame, x)]
@@ -84,7 +84,7 @@ def check_reuse(frames: Iterable[Any], in_use: int) -> Iterator[Any]:
                     "the source wrote a frame over an earlier one that was still in use, "
                     "so results may belong to the wrong frame; yield frame.copy()"
                 )
-            recent.append((frame, frame.tobytes() if shared or index < in_use else None))
+            recent.append((frame, frame.tobytes() if shared or index < in_flight else None))
         yield frame
 
 

@@ -1,1 +1,1 @@
-"""Kernels that take the place of a compiled model's tail. See docs/postambles.md."""
+"""Kernels that take the place of a compiled model's default postamble. See docs/postambles.md."""

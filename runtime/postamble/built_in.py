@@ -25,11 +25,11 @@ class BuiltInKernel(Primitive):
     def __post_init__(self) -> None:
         self._transfers = [select_kernel(DepadDequantize(info)) for info in self.output_infos]
 
-    def adopt(self, tail: Sequence[Operator]) -> None:
-        """Take from the default tail's operators any constants that differ between models."""
+    def read_constants(self, operators: Sequence[Operator]) -> None:
+        """Copy model-specific constants from the default postamble's operators."""
 
-    def orders(self) -> Iterator[tuple[int, ...]]:
-        """Each order of the tensors that gives this kernel another way to read them."""
+    def input_orders(self) -> Iterator[tuple[int, ...]]:
+        """The permutations of the inputs that fit the shapes which this kernel expects."""
         yield tuple(range(len(self.output_infos)))
 
     def dequantized(self, buffers: tuple[Array, ...]) -> list[Array]:
@@ -44,7 +44,7 @@ class BuiltInKernel(Primitive):
         pairs = zip(self._transfers, buffers, strict=True)
         return [transfer(np.ascontiguousarray(x)) for transfer, x in pairs]
 
-    def contradiction(self, need: str) -> ValueError:
+    def shape_error(self, need: str) -> ValueError:
         shapes = ", ".join(str(info.unpadded_shape) for info in self.output_infos)
         return ValueError(
             f"{type(self).__name__} needs {need}, but the device's NHWC outputs are {shapes}; "

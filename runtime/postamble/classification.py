@@ -1,4 +1,4 @@
-"""The tail of a classifier."""
+"""The postamble of a classifier."""
 
 from axfuse.ir.parameters import Count
 from axfuse.ir.types import Array
@@ -12,7 +12,7 @@ class ClassificationPostamble(BuiltInKernel):
 
     def __post_init__(self) -> None:
         if [info.unpadded_shape[1:] for info in self.output_infos] != [(1, 1, self.num_classes)]:
-            raise self.contradiction(f"one vector of num_classes={self.num_classes} logits")
+            raise self.shape_error(f"one vector of num_classes={self.num_classes} logits")
         super().__post_init__()
 
     def __call__(self, *buffers: Array) -> Array:

@@ -10,7 +10,7 @@ from axfuse.runtime.postamble.naming import check_kernel, class_of, name_of
 
 
 class Postamble:
-    """Names the kernel that replaces a model's tail. With no kernel, it pins the default tail.
+    """Names the kernel that replaces a model's postamble. With none, the default runs unfused.
 
     A `kernel` receives float32 NCHW tensors, and a `fused_kernel` the device's raw buffers. Either
     is built as `cls(output_infos, model_width, model_height, **params)`.
@@ -65,9 +65,9 @@ class Postamble:
         if (name := name_of(self._choice)) is None:
             raise ValueError(f"{self._choice!r} has no name to store; define it at a module's top")
         params = {key: _plain(value) for key, value in self._params.items()}
-        if strays := [key for key, value in params.items() if not _is_storable(value)]:
+        if invalid := [key for key, value in params.items() if not _is_storable(value)]:
             raise ValueError(
-                f"cannot store {', '.join(strays)}; "
+                f"cannot store {', '.join(invalid)}; "
                 "use numbers, strings, booleans, lists and dicts with string keys"
             )
         return {self._slot: name, **params}

@@ -1,4 +1,4 @@
-"""Builds a declared tail, and puts it into a compiled model's graph."""
+"""Replaces a compiled model's default postamble with the one that the user declared."""
 
 import inspect
 from collections.abc import Sequence
@@ -15,9 +15,14 @@ from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.pipeline.origins import image_size
 from axfuse.runtime.postamble.built_in import BuiltInKernel
 from axfuse.runtime.postamble.declaration import Postamble
+from axfuse.runtime.postamble.default import DefaultPostamble, DeviceOutput
 from axfuse.runtime.postamble.naming import is_built_in
-from axfuse.runtime.postamble.steps import KernelTail, PinnedTail, as_list, check_results
-from axfuse.runtime.postamble.tail import DeviceOutput, Tail
+from axfuse.runtime.postamble.operators import (
+    PinnedPostamble,
+    PostambleKernel,
+    as_list,
+    check_results,
+)
 
 
 class FloatInfo(TensorInfo):
@@ -32,37 +37,39 @@ class FloatInfo(TensorInfo):
 
 
 def install(model: Graph, postamble: Postamble) -> Graph:
-    tail, cls = Tail(model), postamble.kernel_class()
-    # Fusion will not touch this tail, so it gets the quick transfers now.
+    default, cls = DefaultPostamble(model), postamble.kernel_class()
+    # Fusion skips a declared postamble, so its depad and dequantize nodes are fused here.
     substitutes = {
         model.producers[x.real]: Node(DepadDequantize(x.info), (x.buffer,), (x.real,))
-        for x in tail.sources
+        for x in default.sources
     }
-    substitutes |= {node: replace(node, operator=PinnedTail(node.operator)) for node in tail.steps}
+    substitutes |= {
+        node: replace(node, operator=PinnedPostamble(node.operator)) for node in default.steps
+    }
     builder = Builder()
     builder.nodes += [substitutes.get(node, node) for node in model.nodes]
     outputs = model.outputs
     if cls is not None:
-        results = builder.node(*_kernel_step(cls, postamble, tail)).outputs
+        results = builder.node(*_kernel_step(cls, postamble, default)).outputs
         new = iter(results)
-        merged = (next(new) if y in tail.results else y for y in outputs)
-        outputs = results if tail.is_whole_result else tuple(merged)
+        merged = (next(new) if y in default.results else y for y in outputs)
+        outputs = results if default.gives_all_outputs else tuple(merged)
     return builder.finish().between(model.inputs, outputs)
 
 
 def _kernel_step(
-    cls: type, postamble: Postamble, tail: Tail
-) -> tuple[KernelTail, *tuple[Value, ...]]:
+    cls: type, postamble: Postamble, default: DefaultPostamble
+) -> tuple[PostambleKernel, *tuple[Value, ...]]:
     """The operator and its inputs."""
-    if not tail.sources or not tail.reads_only_the_device:
-        cause = "also reads tensors from the host" if tail.sources else "reads none"
+    if not default.sources or not default.reads_only_the_device:
+        cause = "also reads tensors from the host" if default.sources else "reads none"
         raise ValueError(
             f"{cls.__name__} would receive only the device's outputs, and this model's tail "
             f"{cause}; leave using_postamble out, or cut the model before its tail"
         )
     fused = postamble.kernel is None
-    infos = [x.info if fused else _float_info(x.info) for x in tail.sources]
-    arguments = infos, *_model_size(tail.model.inputs)
+    infos = [x.info if fused else _float_info(x.info) for x in default.sources]
+    arguments = infos, *_model_size(default.model.inputs)
     try:
         inspect.signature(cls.__init__).bind(None, *arguments, **postamble.params)  # type: ignore[misc]
     except TypeError as error:
@@ -72,31 +79,33 @@ def _kernel_step(
         ) from None
     kernel = cls(*arguments, **postamble.params)
     if is_built_in(cls):
-        step, sources = _proven(kernel, tail)
+        step, sources = _verified(kernel, default)
     else:
-        was_cut = not tail.steps and tail.is_whole_result
-        step, sources = KernelTail(kernel, None if was_cut else _types(tail)), tail.sources
+        was_cut = not default.steps and default.gives_all_outputs
+        step, sources = PostambleKernel(kernel, None if was_cut else default.types), default.sources
     return step, *(x.buffer if fused else x.real for x in sources)
 
 
-def _proven(kernel: BuiltInKernel, tail: Tail) -> tuple[KernelTail, Sequence[DeviceOutput]]:
-    """The kernel, with its tensors in an order in which it gives what the default tail gives.
+def _verified(
+    kernel: BuiltInKernel, default: DefaultPostamble
+) -> tuple[PostambleKernel, Sequence[DeviceOutput]]:
+    """The kernel, and an order of its inputs in which it agrees with the default postamble.
 
-    Shapes cannot tell 64 classes from 16 bins of four sides, nor one decoding from another.
+    Both run on random codes, since shapes cannot tell 64 classes from 4 box sides of 16 bins.
     """
     random = np.random.default_rng(0)
-    probe = {x: random.integers(-128, 128, x.info.shape, np.int8) for x in tail.sources}
+    probe = {x: random.integers(-128, 128, x.info.shape, np.int8) for x in default.sources}
     results = as_list(kernel(*probe.values()))
-    if tail.is_whole_result and not tail.computes:
-        return KernelTail(kernel, tuple(map(TensorType.of, results))), tail.sources
-    check_results(kernel, results, _types(tail))
-    expected = evaluate(tail.graph, *(DepadDequantize(x.info)(codes) for x, codes in probe.items()))
-    kernel.adopt(tail.operators)
-    for order in list(kernel.orders()):
-        sources = [tail.sources[index] for index in order]
+    if default.gives_all_outputs and not default.has_arithmetic:
+        return PostambleKernel(kernel, tuple(map(TensorType.of, results))), default.sources
+    check_results(kernel, results, default.types)
+    expected = evaluate(default.graph, *(DepadDequantize(x.info)(probe[x]) for x in probe))
+    kernel.read_constants(default.operators)
+    for order in list(kernel.input_orders()):
+        sources = [default.sources[index] for index in order]
         kernel.output_infos = tuple(x.info for x in sources)
         if all(map(_is_close, as_list(kernel(*(probe[x] for x in sources))), expected)):
-            return KernelTail(kernel, _types(tail)), sources
+            return PostambleKernel(kernel, default.types), sources
     raise ValueError(
         f"{type(kernel).__name__} fits this model's shapes, but its tail computes something else; "
         "correct the parameters, or leave using_postamble out"
@@ -105,10 +114,6 @@ def _proven(kernel: BuiltInKernel, tail: Tail) -> tuple[KernelTail, Sequence[Dev
 
 def _is_close(a: Array, b: Array) -> bool:
     return bool(np.allclose(a, b, rtol=1e-3, atol=1e-5 * max(1, np.abs(b).max())))
-
-
-def _types(tail: Tail) -> tuple[TensorType, ...]:
-    return tuple(y.type for y in tail.results)
 
 
 def _float_info(info: TensorInfo) -> TensorInfo:

@@ -13,7 +13,7 @@ _PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
 
 def is_built_in(cls: type) -> bool:
-    """A subclass is not: it may mean something else."""
+    """A user's subclass does not count, since it may compute something else."""
     return cls in _BUILT_IN.values()
 
 
@@ -26,7 +26,7 @@ def check_kernel(kernel: Any) -> None:
 
 
 def name_of(kernel: type | str) -> str | None:
-    """None for a class that is defined in a function, which no name leads to."""
+    """None for a class that is defined in a function, and so cannot be imported by name."""
     if isinstance(kernel, str):
         return kernel
     if is_built_in(kernel):

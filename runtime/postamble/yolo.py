@@ -1,4 +1,4 @@
-"""The tail of Ultralytics' anchor-free detectors, with their pose and segmentation heads."""
+"""The postamble of Ultralytics' anchor-free detectors, with their pose and segmentation heads."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from axfuse.runtime.postamble.built_in import BuiltInKernel, softmax
 
 @dataclass(frozen=True, eq=False)
 class _Level:
-    """The tensors of one grid. Joined in one of `orders`, their channels are the head's fields."""
+    """One pyramid level. Concatenated in any of `orders`, its tensors' channels fit the fields."""
 
     orders: list[tuple[int, ...]]
     stride: int
@@ -37,7 +37,7 @@ class UltralyticsYoloPostamble(BuiltInKernel):
     num_keypoints: Annotated[int, whole(0)] = 0
     num_mask_coeffs: Annotated[int, whole(0)] = 0
     _distances: Array | None = field(default=None, kw_only=True, repr=False)
-    """What each bin stands for, if the model says; else 0, 1, 2 and so on."""
+    """The distance of each DFL bin, if the model gives them; else 0, 1, 2 and so on."""
 
     def __post_init__(self) -> None:
         grids: dict[tuple[int, ...], list[int]] = defaultdict(list)
@@ -47,7 +47,7 @@ class UltralyticsYoloPostamble(BuiltInKernel):
         finest = [self._channels(index) for group in groups[:1] for index in group]
         self._prototypes = groups.pop(0) if finest == [self.num_mask_coeffs] else []
         if not groups or len({info.shape[0] for info in self.output_infos}) != 1:
-            raise self.contradiction("box and class tensors of one batch size")
+            raise self.shape_error("box and class tensors of one batch size")
         fields = [4 * self.dfl_bins, self.num_classes, self.num_mask_coeffs]
         # A keypoint is x, y and a visibility, which some models leave out.
         flat = sum(map(self._channels, groups[0])) == sum(fields) + 2 * self.num_keypoints
@@ -56,13 +56,13 @@ class UltralyticsYoloPostamble(BuiltInKernel):
         self._levels = [self._level(group) for group in groups]
         super().__post_init__()
 
-    def adopt(self, tail: Sequence[Operator]) -> None:
-        # The distances are a convolution's weights, so whatever rounds weights moves them too.
-        for operator in tail:
+    def read_constants(self, operators: Sequence[Operator]) -> None:
+        # The DFL distances are a convolution's weights, which a user's pass may have rounded.
+        for operator in operators:
             if isinstance(operator, Conv) and operator.weight.shape == (1, self.dfl_bins, 1, 1):
                 self._distances = operator.weight.ravel()
 
-    def orders(self) -> Iterator[tuple[int, ...]]:
+    def input_orders(self) -> Iterator[tuple[int, ...]]:
         for choice in product(*(level.orders for level in self._levels)):
             yield (*chain(*choice), *self._prototypes)
 
@@ -90,14 +90,14 @@ class UltralyticsYoloPostamble(BuiltInKernel):
         candidates = permutations(group) if len(group) <= len(self._fields) else ()
         if not (orders := [order for order in candidates if self._holds_fields(order)]):
             sides, classes, masks, points = self._fields
-            raise self.contradiction(
+            raise self.shape_error(
                 f"on each grid {sides} channels for dfl_bins={self.dfl_bins}, {classes} for "
                 f"num_classes, {masks} for num_mask_coeffs and {points} for num_keypoints"
             )
         stride = self.model_width // width
         if (stride * width, stride * height) != (self.model_width, self.model_height):
             size = f"{self.model_width}x{self.model_height}"
-            raise self.contradiction(f"grids that divide the {size} input into square cells")
+            raise self.shape_error(f"grids that divide the {size} input into square cells")
         cells = np.indices((height, width), np.float32)[::-1].reshape(2, -1)
         return _Level(orders, stride, cells)
 
@@ -119,9 +119,9 @@ class UltralyticsYoloPostamble(BuiltInKernel):
 
     def _boxes(self, sides: Array, level: _Level) -> Array:
         if self.dfl_bins > 1:  # With one bin, the head gives the distances themselves.
-            odds = softmax(sides.reshape(len(sides), 4, self.dfl_bins, -1), axis=2)
+            probabilities = softmax(sides.reshape(len(sides), 4, self.dfl_bins, -1), axis=2)
             distances = np.arange(self.dfl_bins) if self._distances is None else self._distances
-            sides = np.einsum("nsba,b->nsa", odds, distances.astype(np.float32))
+            sides = np.einsum("nsba,b->nsa", probabilities, distances.astype(np.float32))
         centres = level.cells + 0.5
         low, high = centres - sides[:, :2], centres + sides[:, 2:]
         return np.concatenate([(low + high) / 2, high - low], axis=1) * level.stride

@@ -34,7 +34,7 @@ class Result:
         return image
 
     def _paint(self, canvas: Canvas, names: Names) -> Canvas:
-        """Draw this result, and return the part of the canvas where a related one belongs."""
+        """Draw this result, and return the canvas for a cascade's results or the next caption."""
         return canvas
 
     @property

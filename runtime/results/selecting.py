@@ -14,7 +14,7 @@ from axfuse.ir.parameters import Flag, finite, optional, several, text, whole
 from axfuse.ir.types import UNKNOWN, TensorType
 from axfuse.runtime.results.objects import DetectedObject, class_number
 
-_NO_RESULTS = (Real, list, np.ndarray)
+_ROW_TYPES = (Real, list, np.ndarray)
 
 
 class Selecting(Operator):
@@ -25,7 +25,7 @@ class Selecting(Operator):
         """The positions of those to keep, in their new order."""
 
     def __call__(self, items: Any, *others: Any) -> Any:
-        if isinstance(items, list | tuple) and not any(isinstance(x, _NO_RESULTS) for x in items):
+        if isinstance(items, list | tuple) and not any(isinstance(x, _ROW_TYPES) for x in items):
             kept = self.choose(items)
             chosen: Any = [items[i] for i in kept]
         else:

@@ -23,7 +23,7 @@ class Binding:
 
     lease: Lease
     segment: Segment
-    """The model's own, so that all pipelines' copies of it share what is loaded."""
+    """The model's original segment, so that its copies share one loaded instance."""
     core_allocation: int | str | None
     config: DeviceConfig | None
 

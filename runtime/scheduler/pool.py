@@ -61,17 +61,13 @@ class Pool:
 
     def drop_expired(self) -> None:
         """Give the cores of expired leases to the other models."""
-        if expired := [
-            key for key, allocation in self._allocations.items() if allocation.lease() is None
-        ]:
+        if expired := [key for key, x in self._allocations.items() if x.lease() is None]:
             for key in expired:
                 self._retire(self._allocations.pop(key))
             self._assign(allocate([x.request for x in self._allocations.values()], self._cores))
 
     def _retire(self, allocation: Allocation) -> None:
-        self._retired += [
-            (group, instance) for (_, group), instance in allocation.instances.items()
-        ]
+        self._retired += [(group, x) for (_, group), x in allocation.instances.items()]
         allocation.instances = {}
 
     def _assign(self, assignment: Assignment) -> None:
@@ -86,7 +82,7 @@ class Pool:
                 instance.close()
         return not self._retired
 
-    def disown_instances(self) -> None:
+    def abandon_instances(self) -> None:
         """After a fork: keep the parent's instances alive for their weights, but never use them."""
         for allocation in self._allocations.values():
             self._retire(allocation)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from axfuse.ir.interpreter import as_result
-from axfuse.ir.parameters import whole
+from axfuse.ir.parameters import checked, optional, whole
 from axfuse.ir.support.threads import after_fork
 from axfuse.ir.types import Array
 from axfuse.runtime.backends.base import Backend, Device
@@ -86,7 +86,7 @@ class Scheduler:
         name = binding.backend
         if name not in self._pools:
             backend = get_backend(name)
-            self._pools[name] = Pool(backend, self._devices_of(backend), self._note_expiry)
+            self._pools[name] = Pool(backend, self._devices_of(backend), self._on_lease_expiry)
         return self._pools[name].allocation(binding)
 
     def _devices_of(self, backend: Backend) -> Sequence[Device]:
@@ -100,7 +100,7 @@ class Scheduler:
             f"add {present[0].name} to its devices"
         )
 
-    def _note_expiry(self, _: object) -> None:
+    def _on_lease_expiry(self, _: object) -> None:
         """The garbage collector calls this from anywhere, so it must never wait for the lock."""
         self._has_expired = True
         if self._lock.acquire(blocking=False):
@@ -179,7 +179,7 @@ class _Schedulers:
         for scheduler in (self.default, *self.created):
             scheduler._reset_queue()
             for pool in scheduler._pools.values():
-                pool.disown_instances()
+                pool.abandon_instances()
 
 
 _schedulers = _Schedulers()
@@ -207,10 +207,7 @@ def create(
     """
     if not isinstance(device_config, DeviceConfig | None):
         raise ValueError(f"device_config must be a DeviceConfig, not {device_config!r}")
-    try:
-        workers = None if num_workers is None else int(whole(1)(num_workers))
-    except ValueError as error:
-        raise ValueError(f"num_workers {error}, not {num_workers!r}") from None
+    workers = checked("num_workers", num_workers, optional(whole(1)))
     _schedulers.read_environment()
     scheduler = Scheduler(None if devices is None else _select(devices), workers, device_config)
     _schedulers.add(scheduler)
@@ -247,9 +244,9 @@ def _select(devices: str) -> Boards:
         for position, (backend, device) in enumerate(present)
     ]
     wanted = [word.strip() for word in str(devices).split(",")]
-    if strays := [word for word in wanted if not any(word in pair for pair in labels)]:
+    if unknown := [word for word in wanted if not any(word in pair for pair in labels)]:
         choices = ", ".join(f"{index} or {name}" for name, index in labels)
         raise ValueError(
-            f"there is no device {strays[0]!r}; devices is a comma-separated list of: {choices}"
+            f"there is no device {unknown[0]!r}; devices is a comma-separated list of: {choices}"
         )
     return [x for x, pair in zip(present, labels, strict=True) if set(pair) & set(wanted)]

@@ -62,8 +62,9 @@ class Gate:
 
 
 class DecodeSurvivors(Primitive):
-    """Takes `buffer_count` device buffers, and then whatever else the decoder takes.
+    """Filters anchors by their int8 scores, and decodes only those that survive.
 
+    It takes `buffer_count` device buffers, and then whatever else the decoder takes.
     Every anchor that the decoder would keep passes all of its group's gates.
     """
 
@@ -108,7 +109,7 @@ class SoftmaxTopK(Primitive):
 
 
 class RankCodes(Primitive):
-    """A classifier's ranking from the device's buffers. It reads the scores as one anchor."""
+    """A classifier's top-k, from the device's int8 buffers. All the scores form one anchor."""
 
     ranking: TopK | SoftmaxTopK
     group: AnchorGroup = field(repr=False)

@@ -61,14 +61,14 @@ class Sampling:
 
 
 class ImageToDevice(Primitive, ImageOperator):
-    """From a frame to the device's padded buffer: `chain`, and then the operators in `entrance`.
+    """From a frame to the device's padded buffer: `chain`, and then the model's `input_steps`.
 
     When the chain's pixel steps leave a uint8 image of `extent` and `channels`, device channel `c`
     is `tables[c]` of the pixels that `samplings[c]` picks. The kernel works that way.
     """
 
     chain: ImageChain
-    entrance: tuple[Operator, ...] = field(repr=False)
+    input_steps: tuple[Operator, ...] = field(repr=False)
     info: TensorInfo = field(repr=False)
     extent: Extent = field(repr=False)
     channels: int = field(repr=False)
@@ -84,7 +84,7 @@ class ImageToDevice(Primitive, ImageOperator):
         return self.chain.read(source)
 
     def apply(self, image: Image) -> Any:
-        return reduce(lambda x, step: step(x), self.entrance, self.chain.apply(image))
+        return reduce(lambda x, step: step(x), self.input_steps, self.chain.apply(image))
 
     def reframe(self, geometry: Geometry) -> Geometry:
         return self.chain.reframe(geometry)

@@ -1,1 +1,1 @@
-"""The operators that hold a pipeline together: routing, loops and the entrance of a model."""
+"""A pipeline's own operators: routing, loops, and binding arguments to a model's inputs."""

@@ -1,4 +1,4 @@
-"""Notices inputs on another scale than the one that a model was calibrated on."""
+"""Warns of inputs whose scale is far from that of the calibration data."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -7,19 +7,19 @@ import numpy as np
 
 from axfuse.ir.types import Array
 
-_FRAMES = 16
-# Dim calibration data stays below this factor. 0..255 against 0..1 or a normalized image is above.
-_MISMATCH = 48
+_CHECKED_FRAMES = 16
+# Dark calibration photos differ by less than this; 0..255 given in place of 0..1 differs by more.
+_MISMATCH_RATIO = 48
 
 
-class RangeWatch:
-    """Looks at a model's first inputs only, and warns at most once."""
+class RangeCheck:
+    """Checks only the first few frames, and warns at most once."""
 
     def __init__(self, calibrated: Mapping[str, Sequence[float]]) -> None:
         self.calibrated = calibrated
-        self.frames_left = _FRAMES if calibrated else 0
+        self.frames_left = _CHECKED_FRAMES if calibrated else 0
 
-    def look(self, inputs: Mapping[str, Array]) -> None:
+    def __call__(self, inputs: Mapping[str, Array]) -> None:
         if self.frames_left <= 0:
             return
         self.frames_left -= 1
@@ -39,10 +39,10 @@ class RangeWatch:
 def _fault(x: Array, low: float, high: float) -> str:
     if x.dtype.kind != "f" or not x.size:
         return ""
-    reach, expected = float(np.abs(x).max()), max(-low, high)
-    if _MISMATCH * expected < reach < np.inf:
+    largest, expected = float(np.abs(x).max()), max(-low, high)
+    if _MISMATCH_RATIO * expected < largest < np.inf:
         return "far outside"
     # A dark frame is small too, but in 0..255 it holds whole numbers.
-    if expected > _MISMATCH * max(reach, 1) and np.abs(x - np.rint(x)).max() > 1e-3:
+    if expected > _MISMATCH_RATIO * max(largest, 1) and np.abs(x - np.rint(x)).max() > 1e-3:
         return "a sliver of"
     return ""

@@ -75,13 +75,15 @@ class Function(Primitive):
 
 
 class Together(Primitive):
-    """A branch's results as one plain tuple, like that of an operator of unknown type."""
+    """Makes one value, a plain tuple, of the several results of a `par` branch."""
 
     def __call__(self, *values: Any) -> tuple[Any, ...]:
         return values
 
 
 class NameResults(Primitive):
+    """Makes a named tuple of the results of a `par` whose branches all have names."""
+
     names: tuple[str, ...]
 
     def __call__(self, *values: Any) -> Any:

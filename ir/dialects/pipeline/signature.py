@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from axfuse.ir.dialects.pipeline.input_ranges import RangeWatch
+from axfuse.ir.dialects.pipeline.input_ranges import RangeCheck
 from axfuse.ir.dialects.vision.geometry import restore_geometry
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Primitive
@@ -55,16 +55,16 @@ class Signature:
 
 
 class Bind(Primitive):
-    """A model's entrance: checks what arrives against its signature."""
+    """Matches a call's arguments to a model's inputs, and checks their types."""
 
     signature: Signature
-    watch: RangeWatch | None = field(default=None, repr=False)
+    range_check: RangeCheck | None = field(default=None, repr=False)
 
     def __call__(self, *inputs: Any) -> Any:
         arrays = self.signature.bind(*inputs)
         restore_geometry(inputs)
-        if self.watch and self.watch.frames_left:
-            self.watch.look(dict(zip(self.signature.names, arrays, strict=True)))
+        if self.range_check and self.range_check.frames_left:
+            self.range_check(dict(zip(self.signature.names, arrays, strict=True)))
         return as_result(arrays)
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:

@@ -58,7 +58,7 @@ def pixel_box(box: BBox, width: int, height: int) -> tuple[int, int, int, int]:
 
 
 class Masks(list[Any]):
-    """One mask for each of the rows that it travels with."""
+    """One mask for each row of the array that is passed along with it."""
 
 
 def as_rows(step: Operator, rows: Any, columns: int = 6) -> Array:
@@ -86,6 +86,7 @@ class Nms(Operator, wire_name="nms"):
         return self.beside(self.suppress(rows), others)
 
     def beside(self, kept: Array, others: tuple[Any, ...]) -> Any:
+        """The kept rows, followed by the arguments that pass through."""
         if any(isinstance(other, Masks) for other in others):
             raise ValueError("nms would part rows from their masks; put it before proto_to_mask")
         return as_result((kept, *others))
@@ -103,10 +104,10 @@ class Nms(Operator, wire_name="nms"):
             height = np.minimum(y1[rest], y1[best]) - np.maximum(y0[rest], y0[best])
             with np.errstate(all="ignore"):
                 overlap = width * height / (areas[rest] + areas[best] - width * height)
-            beaten = (width > 0) & (height > 0) & (overlap > self.iou_threshold)
+            suppressed = (width > 0) & (height > 0) & (overlap > self.iou_threshold)
             if not self.class_agnostic:
-                beaten &= rows[rest, 5] == rows[best, 5]
-            rest = rest[~beaten]
+                suppressed &= rows[rest, 5] == rows[best, 5]
+            rest = rest[~suppressed]
         return rows[kept]
 
     def ranked(self, rows: Array) -> Array:

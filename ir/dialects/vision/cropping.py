@@ -13,11 +13,11 @@ from axfuse.ir.operator import Operator, Primitive
 from axfuse.ir.parameters import text
 
 # A tracker's box may stray outside the image, but one beyond this is in pixels.
-_FURTHEST = 2
+_LARGEST_COORDINATE = 2
 
 
 class WholeFrame(Primitive):
-    """The image that `steps` began with, at its own size but in the colours that they give it."""
+    """The input of `steps`, with only their colour conversions applied."""
 
     steps: tuple[ImageOperator, ...] = field(repr=False)
 
@@ -63,7 +63,7 @@ class CropRoi(Operator, wire_name="crop_roi"):
                 f"crop_roi takes one result with a box called {self.property!r}, not a "
                 f"{type(item).__name__}; put it in a for_each after ax_detection"
             )
-        if not (np.abs(box) <= _FURTHEST).all():
+        if not (np.abs(box) <= _LARGEST_COORDINATE).all():
             raise ValueError(
                 f"crop_roi takes a box in 0..1 of the image, not {np.round(box, 1).tolist()}; "
                 "put to_image_space before it"

@@ -22,15 +22,15 @@ class Format:
     """A score for "any object" comes first, and multiplies the class scores."""
     needs_grid: bool = False
     """Centres count from the anchor's cell, and sizes are logarithms, both in strides."""
-    finished: bool = False
-    """The model has decoded its boxes, and chosen one score and class for each."""
+    end_to_end: bool = False
+    """The model itself decodes its boxes, and gives one score and class for each."""
 
 
 FORMATS = {
     **dict.fromkeys(("yolov8", "yolov9", "yolo11"), Format()),
     **dict.fromkeys(("yolov5", "yolov7", "yolox"), Format(objectness=True)),
     "yolox_raw": Format(objectness=True, needs_grid=True),
-    **dict.fromkeys(("yolov10", "yolo26"), Format(finished=True)),
+    **dict.fromkeys(("yolov10", "yolo26"), Format(end_to_end=True)),
 }
 _GRID_STRIDES = (8, 16, 32)
 
@@ -69,13 +69,13 @@ class Decoder(Operator):
 
     @cached_property
     def width(self) -> int:
-        scores = 2 if self.format.finished else self.format.objectness + self.num_classes
+        scores = 2 if self.format.end_to_end else self.format.objectness + self.num_classes
         return 4 + scores + self.extra_columns
 
     @cached_property
     def factors(self) -> tuple[range, ...]:
         """An anchor's best score is the product of its largest value in each of these ranges."""
-        if self.format.finished:
+        if self.format.end_to_end:
             return (range(4, 5),)
         if self.format.objectness:
             return range(4, 5), range(5, 5 + self.num_classes)
@@ -142,7 +142,7 @@ class Decoder(Operator):
             (kept,) = (scores[np.arange(len(rows)), classes] >= threshold).nonzero()
             classes = classes[kept]
         scores = scores[kept, classes]
-        if self.format.finished:
+        if self.format.end_to_end:
             classes = rows[kept, 5]
             if ((classes != np.rint(classes)) | (classes >= self.num_classes)).any():
                 raise ValueError(
@@ -155,7 +155,7 @@ class Decoder(Operator):
         return kept, scores, classes
 
     def _corners(self, boxes: Array, anchors: Array, count: int) -> Array:
-        if self.format.finished:
+        if self.format.end_to_end:
             return boxes
         centres, sizes = boxes[:, :2], boxes[:, 2:]
         if self.format.needs_grid:
@@ -175,7 +175,7 @@ class DecodeDetections(Decoder, wire_name="decode_detections"):
     use_multi_label: Flag = False
 
     def __post_init__(self) -> None:
-        if self.use_multi_label and self.format.finished:
+        if self.use_multi_label and self.format.end_to_end:
             raise ValueError(f"{self.algo} gives one class a box, so it has no use_multi_label")
 
     @property
@@ -184,7 +184,7 @@ class DecodeDetections(Decoder, wire_name="decode_detections"):
 
 
 class DecodePose(Decoder, wire_name="decode_pose"):
-    """Rows go on with `x y confidence` for each keypoint."""
+    """Each row ends with `x y confidence` for each keypoint."""
 
     num_keypoints: Count
     confidence_threshold: Fraction = 0.25
@@ -201,7 +201,7 @@ class DecodePose(Decoder, wire_name="decode_pose"):
 
 
 class DecodeSegmentation(Decoder, wire_name="decode_segmentation"):
-    """Gives rows that go on with mask coefficients, and the prototypes that those weigh."""
+    """Gives rows that end with mask coefficients, and the mask prototypes."""
 
     num_classes: Count = field()
     num_mask_coeffs: Count = 32

@@ -1,4 +1,4 @@
-"""Images: arrays that know their colour format, and the ways in which users hand them over."""
+"""Images: arrays that know their colour format, and conversions from other image types."""
 
 import sys
 from functools import singledispatch

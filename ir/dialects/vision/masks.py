@@ -27,10 +27,10 @@ class Mask:
     """The size of a cell, in 0..1 of the frame."""
     frame: Extent
     coefficients: bytes = field(repr=False)
-    """Those of the row that it was made for."""
+    """Its row's mask coefficients, by which `belongs_to` notices reordered rows."""
 
     def belongs_to(self, row: Array) -> bool:
-        """As far as can be told: a row may have been stripped of its coefficients."""
+        """A row without its coefficients cannot be checked, and passes."""
         return len(row) == 6 or row[6:].astype(np.float32).tobytes().startswith(self.coefficients)
 
     def sample(self, box: tuple[int, int, int, int], extent: Extent) -> Array:
@@ -59,7 +59,7 @@ class ProtoToMask(Operator, wire_name="proto_to_mask"):
     input_size: Annotated[Extent | None, optional(several(whole(1), 2))] = field(
         default=None, kw_only=True
     )
-    """The model's width and height, if no image operator tells. A pipeline fills it in."""
+    """The model's width and height, if no image operator gives it. A pipeline fills it in."""
 
     def __call__(self, *values: Any) -> tuple[Array, Masks]:
         values, geometry = split_geometry(values)

@@ -26,7 +26,7 @@ OptionalSide: TypeAlias = Annotated[int | None, optional(_side)]
 
 
 class Reframing(ImageOperator):
-    """Treats every channel alike, in either layout."""
+    """Changes an image's geometry. It treats every channel alike, in either layout."""
 
     def apply(self, image: Image) -> Image:
         return image.with_pixels(self.move(image.pixels))

@@ -36,7 +36,7 @@ class _Manifest(msgspec.Struct):
     sha256: dict[str, str] = {}
 
 
-class _Step(msgspec.Struct):
+class _CommonKeys(msgspec.Struct):
     """The keys that any step may have. The others are its operator's parameters."""
 
     kind: str = msgspec.field(name=schema.KIND)
@@ -99,7 +99,7 @@ class StepReader:
     def _step(self, entry: Table, place: str) -> Operator:
         if schema.KIND not in entry:
             check_keys(entry, [schema.KIND], place)
-        step = convert(entry, _Step, place)
+        step = convert(entry, _CommonKeys, place)
         try:
             if step.kind == schema.LOAD:
                 operator: Operator = self._compiled(entry, place)
@@ -173,7 +173,7 @@ class StepReader:
             raise axm.untrusted(reason)
 
 
-def _find_class(step: _Step, place: str) -> type[Operator]:
+def _find_class(step: _CommonKeys, place: str) -> type[Operator]:
     kind, module = step.kind, step.module
     cls = OPERATORS.get(kind)
     if module and (cls is None or is_built_in(cls)):
@@ -193,8 +193,8 @@ def _find_class(step: _Step, place: str) -> type[Operator]:
 def _build(cls: type[Operator], name: str, given: dict[str, Any]) -> Operator:
     """Each value goes where the class's own `__init__` takes it, which may be in `*steps`."""
     signature = inspect.signature(cls.__init__)
-    if strays := given.keys() - signature.parameters.keys():
-        raise ValueError(f"{cls.__name__} does not take {', '.join(sorted(strays))}")
+    if unknown := given.keys() - signature.parameters.keys():
+        raise ValueError(f"{cls.__name__} does not take {', '.join(sorted(unknown))}")
     call = signature.bind_partial(None)
     call.arguments.update(given, name=name)
     return cls(*call.args[1:], **call.kwargs)

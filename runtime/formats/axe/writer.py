@@ -25,8 +25,8 @@ def save(pipeline: Pipeline, path: str | os.PathLike[str], **about: str) -> Path
     path = Path(path)
     if path.suffix.lower() != ".axe":
         raise ValueError(f"a package's name must end in .axe, but it is {path}")
-    if strays := [key for key, value in about.items() if not isinstance(value, str)]:
-        raise ValueError(f"{strays[0]} must be a string, not {about[strays[0]]!r}")
+    if invalid := [key for key, value in about.items() if not isinstance(value, str)]:
+        raise ValueError(f"{invalid[0]} must be a string, not {about[invalid[0]]!r}")
     if any(isinstance(x, Pipeline) and x.is_optimized for x in pipeline.walk()):
         raise ValueError(
             "an optimized pipeline cannot be saved, since fusion suits one machine; "
@@ -41,7 +41,7 @@ def save(pipeline: Pipeline, path: str | os.PathLike[str], **about: str) -> Path
     writer = _Writer()
     content = archive.pack(writer.members(pipeline, about))
     for saved, loaded in zip(_leaves(pipeline), _leaves(_reloaded(content)), strict=True):
-        writer.compare(saved, loaded)
+        writer.check_round_trip(saved, loaded)
     archive.write_file(path, content)
     for message in writer.warnings:
         warnings.warn(message, stacklevel=3)
@@ -79,7 +79,7 @@ class _Writer:
         }
         return {schema.MANIFEST: to_toml(manifest).encode(), **self._models}
 
-    def compare(self, saved: Operator, loaded: Operator) -> None:
+    def check_round_trip(self, saved: Operator, loaded: Operator) -> None:
         """Refuses a user's operator whose parameters change on a save and load."""
         kind, before, after = kind_of(type(saved)), self._step(saved), self._step(loaded)
         for key in before | after:
@@ -99,7 +99,7 @@ class _Writer:
         if isinstance(operator, CompiledModel):
             return {schema.KIND: schema.LOAD, **name, **self._compiled(operator)}
         cls = Seq if isinstance(operator, reader.Package) else type(operator)
-        step: dict[str, Any] = {schema.KIND: kind_of(cls), **name, **self._origin(cls)}
+        step: dict[str, Any] = {schema.KIND: kind_of(cls), **name, **self._module_key(cls)}
         for key, field in schema.parameters(cls).items():
             value = getattr(operator, field.name)
             if field is STEPS:
@@ -115,7 +115,7 @@ class _Writer:
                     ) from None
         return step
 
-    def _origin(self, cls: type[Operator]) -> dict[str, str]:
+    def _module_key(self, cls: type[Operator]) -> dict[str, str]:
         """For a user's operator, the module that must be imported before loading."""
         if not cls.registered or kind_of(cls) not in OPERATORS:
             raise ValueError(
@@ -125,12 +125,12 @@ class _Writer:
         if is_built_in(cls):
             return {}
         fields = {field.name for field in schema.parameters(cls).values()}
-        if strays := set(inspect.signature(cls.__init__).parameters) - {*fields, "self", "name"}:
+        if invalid := set(inspect.signature(cls.__init__).parameters) - {*fields, "self", "name"}:
             raise ValueError(
-                f"{cls.__name__} takes {', '.join(sorted(strays))}, which a package cannot see; "
+                f"{cls.__name__} takes {', '.join(sorted(invalid))}, which a package cannot see; "
                 "declare its parameters as annotated fields"
             )
-        self._needs(cls.__module__, f"the operator {kind_of(cls)}")
+        self._needs_import(cls.__module__, f"the operator {kind_of(cls)}")
         return {schema.MODULE: cls.__module__}
 
     def _compiled(self, compiled: CompiledModel) -> dict[str, Any]:
@@ -143,7 +143,7 @@ class _Writer:
         if postamble := compiled.using_postamble:
             step["using_postamble"] = postamble.as_spec()
             if (kernel := postamble.kernel_class()) and not is_built_in(kernel):
-                self._needs(kernel.__module__, f"the postamble kernel {kernel.__name__}")
+                self._needs_import(kernel.__module__, f"the postamble kernel {kernel.__name__}")
                 if not reader.looks_like_a_kernel(kernel):
                     self._needs_trust(f"{kernel.__name__}, which has no postamble_slot")
         if compiled.device_config is not None:
@@ -169,7 +169,7 @@ class _Writer:
             raise ValueError(f"two different members would be called {name}; rename {model.file}")
         return name
 
-    def _needs(self, module: str, what: str) -> None:
+    def _needs_import(self, module: str, what: str) -> None:
         self.warnings[f"whoever loads this package must first import {module}, for {what}"] = None
 
     def _needs_trust(self, what: str) -> None:

@@ -19,7 +19,7 @@ from axfuse.runtime import BoardConfig, DeviceConfig, op, scheduler
 from axfuse.runtime.backends import get_backend
 from axfuse.runtime.backends.testing import BackendContract
 from axfuse.runtime.backends.unpacking import unpacked
-from axfuse.runtime.postamble.tail import Tail
+from axfuse.runtime.postamble.default import DefaultPostamble
 from support import voyager
 from support.compiling import assert_near, outputs_of, samples_for
 from support.onnx_models import Net, run_source
@@ -121,7 +121,7 @@ def test_a_postamble_kernel_gets_the_outputs_in_the_model_s_order(tmp_path):
     x = net.conv(net.input(1, 3, 8, 8), 3, 6, 3)
     model = net.model(*(net.conv(x, 6, channels) for channels in (4, 7, 5)))
     with voyager.installed(cuts=True):
-        tail = Tail(op.load(build(model, tmp_path), trust=True).model.graph)
+        tail = DefaultPostamble(op.load(build(model, tmp_path), trust=True).model.graph)
     assert [source.info.unpadded_shape[3] for source in tail.sources] == [4, 7, 5]
 
 

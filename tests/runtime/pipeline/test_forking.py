@@ -12,7 +12,7 @@ import pytest
 from axfuse.cli.demo.command import MODEL
 from axfuse.ir.dialects.onnx import session
 from axfuse.runtime import op
-from axfuse.runtime.postamble.steps import KernelTail
+from axfuse.runtime.postamble.operators import PostambleKernel
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
@@ -46,7 +46,7 @@ def test_a_child_finds_no_lock_held(monkeypatch, work):
 
     readable = session._readable
     monkeypatch.setattr(session, "_readable", lambda model: readable(pause(model)))
-    tail, kernel = session.LazySession(lambda: onnx.load(MODEL)), KernelTail(pause, None)
+    tail, kernel = session.LazySession(lambda: onnx.load(MODEL)), PostambleKernel(pause, None)
     target = {
         "opening a model": lambda: op.onnx_model(MODEL, provider="CPU"),
         "opening a tail": lambda: tail.run([X]),

@@ -258,7 +258,7 @@ def test_leaving_early_leaves_nothing(way, mark):
 
 
 def test_closing_does_not_hang_on_a_blocked_iterator(monkeypatch):
-    monkeypatch.setattr(streams, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(streams, "_CLOSE_TIMEOUT_SECONDS", 0.01)
     blocked, freed = threading.Event(), threading.Event()
 
     def frames():

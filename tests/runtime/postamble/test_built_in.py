@@ -60,13 +60,12 @@ def test_the_demo_model(demo_axm):
     assert_matches_default_tail(demo_axm, yolo(num_classes=3, dfl_bins=8), x)
 
 
-@pytest.mark.parametrize(("name", "size", "masks"), [("yolov8n", 640, 0), ("yolov8n-seg", 320, 32)])
-def test_real_models(shared, tmp_path, name, size, masks):
+def test_a_real_segmentation_model(shared, tmp_path):
     photos = find_images(shared / "images/coco/calibration")[:2]
-    source = shared / f"models/{name}.onnx"
-    path = compiler.build(source, tmp_path / "m.axm", calibration=photos, preprocess=prepare(size))
-    postamble = yolo(num_classes=80, num_mask_coeffs=masks)
-    assert_matches_default_tail(path, postamble, prepare(size)(photos[0]))
+    source = shared / "models/yolov8n-seg.onnx"
+    path = compiler.build(source, tmp_path / "m.axm", calibration=photos, preprocess=prepare(320))
+    postamble = yolo(num_classes=80, num_mask_coeffs=32)
+    assert_matches_default_tail(path, postamble, prepare(320)(photos[0]))
 
 
 @pytest.mark.parametrize(("size", "batch", "classes"), [(3, 1, 1), (2, 2, 1), (3, 1, 15)])

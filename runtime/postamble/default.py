@@ -1,4 +1,4 @@
-"""Where a compiled model's tail begins, and what it gives."""
+"""Finds a compiled model's own postamble in its graph."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,17 +9,20 @@ from axfuse.ir.dialects.onnx.host import HostSegment
 from axfuse.ir.dialects.tensor.movement import Movement
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.operator import Operator
+from axfuse.ir.types import TensorType
 
 
 @dataclass(frozen=True, eq=False)
 class DeviceOutput:
     info: TensorInfo
     buffer: Value
+    """The padded int8 buffer."""
     real: Value
+    """The same tensor, dequantized."""
 
 
 @dataclass(frozen=True, eq=False)
-class Tail:
+class DefaultPostamble:
     """The host's work on the device's outputs, after the last device segment."""
 
     model: Graph
@@ -39,23 +42,29 @@ class Tail:
         for node in self.model.nodes:
             if isinstance(node.operator, Segment):
                 steps.clear()
-            elif not isinstance(node.operator, Transfer) and self._known(steps) & {*node.inputs}:
+            elif not isinstance(node.operator, Transfer) and self._available(steps) & {
+                *node.inputs
+            }:
                 steps.append(node)
         return tuple(steps)
 
-    def _known(self, steps: Sequence[Node]) -> set[Value]:
-        """The device's outputs, and what these steps make."""
+    def _available(self, steps: Sequence[Node]) -> set[Value]:
+        """The values that exist after these steps: the device's outputs, and the steps' results."""
         return {*self._dequantized, *(y for node in steps for y in node.outputs)}
 
     @cached_property
     def results(self) -> tuple[Value, ...]:
-        """The model's outputs, except those that the host makes apart from the tail."""
-        made = self._known(self.steps)
+        """The model's outputs, except those that the host computes outside the postamble."""
+        made = self._available(self.steps)
         return tuple(y for y in self.model.outputs if y in made)
+
+    @property
+    def types(self) -> tuple[TensorType, ...]:
+        return tuple(y.type for y in self.results)
 
     @cached_property
     def sources(self) -> tuple[DeviceOutput, ...]:
-        """The device outputs that the tail reads or the model returns, from any segment."""
+        """The device outputs that the postamble reads or the model returns, from any segment."""
         if not self.steps:
             return tuple(self._dequantized[y] for y in dict.fromkeys(self.results))
         needed = {*self.results, *(x for node in self.steps for x in node.inputs)}
@@ -63,10 +72,10 @@ class Tail:
 
     @property
     def reads_only_the_device(self) -> bool:
-        return self._known(self.steps).issuperset(x for node in self.steps for x in node.inputs)
+        return self._available(self.steps).issuperset(x for node in self.steps for x in node.inputs)
 
     @property
-    def is_whole_result(self) -> bool:
+    def gives_all_outputs(self) -> bool:
         return self.results == self.model.outputs
 
     @property
@@ -78,7 +87,7 @@ class Tail:
         return [node.operator for nodes in parts for node in nodes]
 
     @property
-    def computes(self) -> bool:
+    def has_arithmetic(self) -> bool:
         """False if it at most reshapes and joins the device's outputs."""
         return not all(isinstance(operator, Movement) for operator in self.operators)
 

@@ -1,4 +1,4 @@
-"""The steps of a declared tail. No built-in rule matches them."""
+"""The operators of a declared postamble. No built-in rule matches them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import field
@@ -13,8 +13,8 @@ from axfuse.ir.types import UNKNOWN, Array, TensorType
 from axfuse.runtime.postamble.naming import is_built_in
 
 
-class PinnedTail(Primitive):
-    """A part of the default tail, hidden from the rules."""
+class PinnedPostamble(Primitive):
+    """Wraps a step of the default postamble, so that fusion leaves it alone."""
 
     segment: Operator
 
@@ -25,8 +25,8 @@ class PinnedTail(Primitive):
         return self.segment.infer(*inputs)
 
 
-class KernelTail(Primitive):
-    """Runs a kernel, and holds it to `results` unless those are for the kernel to decide."""
+class PostambleKernel(Primitive):
+    """Runs a kernel, and checks its outputs against `results`, if those are known."""
 
     kernel: Callable[..., Any]
     results: tuple[TensorType, ...] | None = field(repr=False)

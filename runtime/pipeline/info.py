@@ -1,4 +1,4 @@
-"""What a pipeline says of itself. Nothing is invented: what it doesn't say stays empty."""
+"""`Pipeline.info()`. What cannot be read from the operators stays empty."""
 
 from collections.abc import Iterable
 from typing import Any
