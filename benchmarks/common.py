@@ -1,4 +1,4 @@
-"""What the benchmarks share: the models, the photos, and a fair clock."""
+"""What the benchmarks share: the models, the photos, and interleaved timing."""
 
 import os
 import platform
@@ -96,7 +96,7 @@ def use_threads(count: int) -> None:
     cv2.setNumThreads(count)
 
 
-def race(
+def median_times(
     runners: Mapping[str, Callable[[Array], object]], frames: list[Array], rounds: int = 8
 ) -> dict[str, float]:
     """Median milliseconds for a frame. Runners take turns, so that drift hits all alike."""

@@ -25,8 +25,8 @@ from axfuse.runtime.jit import Function
 from axfuse.runtime.jit.isa import Isa, select_isa
 from axfuse.runtime.jit.native import address_of, native
 
-PEAK_TURNS = 400_000
-PEAK_SUMS = 12
+PEAK_ITERATIONS = 400_000
+PEAK_ACCUMULATORS = 12
 
 
 def report(segment: DeviceSegment, rounds: int = 20) -> None:
@@ -35,9 +35,9 @@ def report(segment: DeviceSegment, rounds: int = 20) -> None:
     if isa is None:
         sys.exit("the NumPy reference has no kernels to time: unset AXFUSE_ISA")
     launches = lower(segment, isa).launches
-    multiply = partial(native(_multiply, isa), np.ones(isa.lanes * PEAK_SUMS, np.int32))
+    multiply = partial(native(_multiply, isa), np.ones(isa.lanes * PEAK_ACCUMULATORS, np.int32))
     *times, peak_time = _best_times([*_runners(launches, isa), multiply], rounds)
-    peak = PEAK_TURNS * PEAK_SUMS * isa.lanes * dot_of(isa).group / peak_time
+    peak = PEAK_ITERATIONS * PEAK_ACCUMULATORS * isa.lanes * dot_of(isa).group / peak_time
 
     def show(name: str, seconds: float, products: int) -> None:
         speed = products / seconds
@@ -51,7 +51,8 @@ def report(segment: DeviceSegment, rounds: int = 20) -> None:
 
 
 def _name(launch: Launch) -> str:
-    name = f"{type(launch.kernel).__name__:<12}{'x'.join(map(str, launch.operands[-1].size))}"
+    kind = type(launch.kernel).__name__.removesuffix("Kernel")
+    name = f"{kind:<12}{'x'.join(map(str, launch.operands[-1].size))}"
     if isinstance(conv := launch.layer, Conv):
         _, height, width, depth = conv.weight.shape
         name = f"{name:<26}{height}x{width}x{depth} stride {conv.window.strides[0]}"
@@ -94,9 +95,9 @@ def _run_launch(f: Function) -> None:
 def _multiply(f: Function) -> None:
     """Nothing but dot products, into independent sums."""
     data, dot, lanes = f.pointer(np.int32), dot_of(f.isa), f.isa.lanes
-    totals = [f.variable((data + i * lanes).load(lanes)) for i in range(PEAK_SUMS)]
+    totals = [f.variable((data + i * lanes).load(lanes)) for i in range(PEAK_ACCUMULATORS)]
     weights = data.load(lanes)
-    with f.loop(PEAK_TURNS):
+    with f.loop(PEAK_ITERATIONS):
         for total in totals:
             total.value = dot(total.value, total.value, weights)
     for i, total in enumerate(totals):

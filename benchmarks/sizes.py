@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-from common import CALIBRATION, YOLOV8N, machine, race, use_threads
+from common import CALIBRATION, YOLOV8N, machine, median_times, use_threads
 
 from axfuse import compiler
 from axfuse.cli.presets import preprocessing
@@ -14,7 +14,7 @@ SIZES = (320, 640, 1280)
 
 
 def segment_at(size: int) -> DeviceSegment:
-    """The model less its tail, whose anchors suit one size only."""
+    """The model without its postamble, whose anchors suit one size only."""
     model = onnx.shape_inference.infer_shapes(onnx.load(YOLOV8N.source))
     (region,) = compiler.check(model).regions.values()
     body = onnx.utils.Extractor(model).extract_model(["images"], [x.name for x in region.outputs])
@@ -36,5 +36,7 @@ if __name__ == "__main__":
         runners[str(size)] = lambda _, run=run, buffer=buffer: run(buffer)
     use_threads(1)
     print(machine())
-    for size, milliseconds in zip(SIZES, race(runners, [np.empty(0)] * 3).values(), strict=True):
+    for size, milliseconds in zip(
+        SIZES, median_times(runners, [np.empty(0)] * 3).values(), strict=True
+    ):
         print(f"{size}: {milliseconds:6.1f} ms, {1e6 * milliseconds / size**2:.0f} ns a pixel")

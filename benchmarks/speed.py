@@ -25,7 +25,7 @@ from common import (
     exported_resnet18,
     full_hd_frames,
     machine,
-    race,
+    median_times,
     use_threads,
     validation_photos,
 )
@@ -41,7 +41,7 @@ Runner = Callable[[Array], Any]
 FLOAT = "onnxruntime float"
 
 
-class Contest:
+class Comparison:
     """One model, in the form that each runtime takes. Files already in `folder` are reused."""
 
     def __init__(self, name: str, folder: Path) -> None:
@@ -92,26 +92,26 @@ class Contest:
         return full_hd_frames() if self.detector else [np.asarray(read_image(x)) for x in photos]
 
 
-def speed(contest: Contest, rounds: int) -> None:
-    frames = contest.frames()
+def speed(comparison: Comparison, rounds: int) -> None:
+    frames = comparison.frames()
     for threads in (1, 2):
         use_threads(threads)
-        runners = {name: contest.peer(name, threads) for name in contest.files}
+        runners = {name: comparison.peer(name, threads) for name in comparison.files}
         _print(
             f"latency, {threads} thread(s)",
-            race(runners | {"axfuse": contest.ours()}, frames, rounds),
+            median_times(runners | {"axfuse": comparison.ours()}, frames, rounds),
         )
 
     def in_pairs(name: str) -> Runner:
         """Each of two threads has a one-thread model of its own, and half of the frames."""
-        pair = [contest.peer(name, 1) for _ in range(2)]
+        pair = [comparison.peer(name, 1) for _ in range(2)]
         return lambda batch: list(pool.map(lambda i: list(map(pair[i], batch[i::2])), (0, 1)))
 
     with ThreadPoolExecutor(2) as pool:
-        runners = {name: in_pairs(name) for name in contest.files} | {
-            "axfuse": contest.ours().batch
+        runners = {name: in_pairs(name) for name in comparison.files} | {
+            "axfuse": comparison.ours().batch
         }
-        times = race(runners, [frames], rounds)  # type: ignore[list-item]
+        times = median_times(runners, [frames], rounds)  # type: ignore[list-item]
     _print("throughput, 2 threads", {name: total / len(frames) for name, total in times.items()})
 
 
@@ -122,48 +122,50 @@ def _print(title: str, times: Mapping[str, float]) -> None:
     print("    ms: " + ", ".join(f"{name} {ms:.1f}" for name, ms in times.items()), flush=True)
 
 
-def agreement(contest: Contest, rounds: int) -> None:
+def agreement(comparison: Comparison, rounds: int) -> None:
     """With the float model on onnxruntime."""
-    photos = validation_photos() if contest.detector else find_images(IMAGENET / "val")
+    photos = validation_photos() if comparison.detector else find_images(IMAGENET / "val")
     images = list(map(read_image, photos))
-    names = [name for name in contest.files if name != "OpenVINO float"]
-    found = {name: list(map(contest.peer(name, 2, THRESHOLD, IOU), images)) for name in names}
+    names = [name for name in comparison.files if name != "OpenVINO float"]
+    found = {name: list(map(comparison.peer(name, 2, THRESHOLD, IOU), images)) for name in names}
     truth = found.pop(FLOAT)
-    if detector := contest.detector:
-        ours = op.seq(detector.rows(contest.model, THRESHOLD, IOU), op.to_image_space()).optimized()
+    if detector := comparison.detector:
+        ours = op.seq(
+            detector.rows(comparison.model, THRESHOLD, IOU), op.to_image_space()
+        ).optimized()
         found["axfuse"] = list(map(in_pixels, ours.batch(images), images))
         score = partial(mean_average_precision, [x[x[:, 4] > TRUTH_FROM] for x in truth])
         scores = {name: score(rows) for name, rows in found.items()}
     else:
         best = {name: [classes[0] for _, classes in results] for name, results in found.items()}
-        best["axfuse"] = [results[0].class_id for results in contest.ours().batch(images)]
+        best["axfuse"] = [results[0].class_id for results in comparison.ours().batch(images)]
         expected = np.array([classes[0] for _, classes in truth])
         scores = {name: 100 * np.mean(expected == classes) for name, classes in best.items()}
     print("  agreement: " + ", ".join(f"{name} {x:.1f}" for name, x in scores.items()), flush=True)
 
 
-def start(contest: Contest, rounds: int) -> None:
+def start(comparison: Comparison, rounds: int) -> None:
     """From loading to the first result, and peak memory, each in a new process."""
-    if contest.detector is not YOLOV8N:
+    if comparison.detector is not YOLOV8N:
         return
     with tempfile.TemporaryDirectory() as folder:
-        np.save(frame := f"{folder}/frame.npy", contest.frames()[0])
+        np.save(frame := f"{folder}/frame.npy", comparison.frames()[0])
         settings = os.environ | {"AXFUSE_THREADS": "1", "AXFUSE_CACHE_DIR": folder}
-        entrants = {"axfuse, cold cache": contest.axm, "axfuse": contest.axm} | contest.files
+        models = {"axfuse, cold cache": comparison.axm, "axfuse": comparison.axm} | comparison.files
         script = Path(__file__).with_name("first_result.py")
-        runs: dict[str, list[list[str]]] = {name: [] for name in entrants}
-        cold, *warm = entrants
+        runs: dict[str, list[list[str]]] = {name: [] for name in models}
+        cold, *warm = models
         for name in [cold, *warm * rounds]:
-            command = [sys.executable, script, name.split()[0].strip(","), entrants[name], frame]
+            command = [sys.executable, script, name.split()[0].strip(","), models[name], frame]
             runs[name].append(subprocess.check_output(command, env=settings, text=True).split())
     for name, figures in runs.items():
         seconds, megabytes = np.median(np.array(figures, float), axis=0)
         print(f"  {name}: first result in {seconds:.2f} s, peak {megabytes:.0f} MB", flush=True)
 
 
-def by_layer(contest: Contest, rounds: int) -> None:
+def by_layer(comparison: Comparison, rounds: int) -> None:
     use_threads(1)
-    for step in contest.model.operators:
+    for step in comparison.model.operators:
         if isinstance(step, DeviceSegment):
             layers.report(step)
 
@@ -182,7 +184,7 @@ if __name__ == "__main__":
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
         for model in arguments.models:
-            contest = Contest(model, Path(arguments.keep or scratch))
+            comparison = Comparison(model, Path(arguments.keep or scratch))
             print(model)
             for part in arguments.only:
-                PARTS[part](contest, arguments.rounds)
+                PARTS[part](comparison, arguments.rounds)

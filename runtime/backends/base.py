@@ -1,7 +1,7 @@
-"""All that axfuse needs from a kind of device."""
+"""The abstract back end, which each kind of device implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from axfuse.passes.target import Target
 
 @dataclass(frozen=True)
 class Device:
-    """One board. Its name is unique among all back ends; `model` is "" when it can't be told."""
+    """One board. Its name is unique among all back ends; `model` is "" when it is unknown."""
 
     name: str
     model: str
@@ -24,7 +24,7 @@ class Device:
 
 @dataclass(frozen=True, eq=False)
 class Description:
-    """What a back end made of a region. Tensors come in any order, and match by name or shape."""
+    """The interface of a compiled region. Tensors come in any order, and match by name or shape."""
 
     inputs: Sequence[TensorInfo]
     outputs: Sequence[TensorInfo]
@@ -38,7 +38,7 @@ class Instance(ABC):
 
     @abstractmethod
     def run(self, *buffers: Array) -> Sequence[Array]:
-        """Padded int8 buffers in, and new ones out, which later runs leave alone."""
+        """Take padded int8 buffers, and return new ones that no later run overwrites."""
 
     @abstractmethod
     def close(self) -> None:
@@ -46,7 +46,7 @@ class Instance(ABC):
 
 
 class Backend(ABC):
-    """A process makes one, with no arguments. That must work without a driver or a board.
+    """A process has one instance. The constructor takes nothing, and needs no driver or board.
 
     Several threads may call it at once, but never about the same core.
     """
@@ -83,11 +83,11 @@ class Backend(ABC):
         """Return once the value holds. Raise `ValueError` for one that the board refuses."""
 
     def has_compiler(self) -> bool:
-        """Whether it has a `compile` of its own. Raise `ImportError` if that lacks its tools."""
+        """Whether `compile` is overridden. Raise `ImportError` if its tools are not installed."""
         return type(self).compile is not Backend.compile
 
     def describe_files(self, files: Mapping[str, bytes]) -> Description:
-        """The tensors of what `compile` gave. It is asked again at each load, with no board."""
+        """Describe the files from `compile`. Each load calls it too, so it must need no board."""
         raise ValueError(f"the back end {self.name!r} has no compiler, and so no such files")
 
     def compile(
@@ -100,3 +100,14 @@ class Backend(ABC):
         tensors are called input0, input1, ... and output0, output1, ..., as in `to_onnx(region)`.
         """
         return None
+
+
+def check_core(device: Device, core: int) -> None:
+    if core not in range(device.cores):
+        raise ValueError(f"{device.name} has cores 0 to {device.cores - 1}, not {core!r}")
+
+
+def check_setting(key: str, known: Collection[str]) -> str:
+    if key not in known:
+        raise ValueError(f"no setting is called {key!r}; use {', '.join(known)}")
+    return key

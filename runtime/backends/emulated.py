@@ -10,7 +10,7 @@ from axfuse.ir.support.threads import process_lock
 from axfuse.ir.types import Array
 from axfuse.passes.target import TARGETS
 from axfuse.runtime import emulator
-from axfuse.runtime.backends.base import Backend, Device, Instance
+from axfuse.runtime.backends.base import Backend, Device, Instance, check_core, check_setting
 from axfuse.runtime.environment import emulated_boards
 from axfuse.runtime.jit.isa import Isa, select_isa
 
@@ -36,7 +36,7 @@ class Emulator(Backend):
         self._cores: dict[tuple[Device, int], EmulatedCore] = {}
         self._programs: WeakValueDictionary[tuple[int, Isa | None], _Program]
         self._programs = WeakValueDictionary()
-        self._loading = process_lock()
+        self._load_lock = process_lock()
 
     @property
     def board_models(self) -> frozenset[str]:
@@ -50,8 +50,7 @@ class Emulator(Backend):
 
     def core(self, device: Device, core: int) -> EmulatedCore:
         """A core's settings as they stand, and how many writes and runs it has had."""
-        if core not in range(device.cores):
-            raise ValueError(f"{device.name} has cores 0 to {device.cores - 1}, not {core!r}")
+        check_core(device, core)
         return self._cores.setdefault((device, core), EmulatedCore())
 
     def load(self, segment: Segment, device: Device, cores: tuple[int, ...]) -> Instance:
@@ -59,16 +58,16 @@ class Emulator(Backend):
         if not isinstance(segment, DeviceSegment):
             raise ValueError(f"the emulator cannot run a segment for {segment.backend!r}")
         key = id(segment), select_isa()
-        with self._loading():
+        with self._load_lock():
             program = self._programs.get(key) or _Program(segment, emulator.load(segment))
             self._programs[key] = program
         return _Instance(program, [self.core(device, core) for core in cores])
 
     def read_setting(self, device: Device, core: int, key: str) -> int:
-        return self.core(device, core).settings[_known(key)]
+        return self.core(device, core).settings[check_setting(key, _DEFAULTS)]
 
     def write_setting(self, device: Device, core: int, key: str, value: int) -> None:
-        if value not in (allowed := _ALLOWED[_known(key)]):
+        if value not in (allowed := _ALLOWED[check_setting(key, _DEFAULTS)]):
             choices = "1 to 100" if isinstance(allowed, range) else ", ".join(map(str, allowed))
             raise ValueError(f"{device.name} takes a {key} of {choices}, not {value!r}")
         state = self.core(device, core)
@@ -79,7 +78,7 @@ class Emulator(Backend):
 @dataclass(eq=False)
 class _Program:
     segment: DeviceSegment
-    """Held so that its id stays unused for as long as this is found by it."""
+    """Kept alive, since its `id` is this program's cache key."""
     run: Callable[..., Any]
 
 
@@ -98,9 +97,3 @@ class _Instance(Instance):
 
     def close(self) -> None:
         self._program = None
-
-
-def _known(key: str) -> str:
-    if key not in _DEFAULTS:
-        raise ValueError(f"no setting is called {key!r}; use {', '.join(_DEFAULTS)}")
-    return key

@@ -16,12 +16,12 @@ _BUILT_IN = {
     "metis": "axfuse.runtime.backends.metis.backend:Metis",
 }
 
-_made: dict[str, Backend] = {}
-_making = fork_safe_lock()
+_instances: dict[str, Backend] = {}
+_lock = fork_safe_lock()
 
 
 def backend_names() -> list[str]:
-    """Ours, and then those that other packages declare."""
+    """The built-in back ends, and then those that other packages declare."""
     return list(dict.fromkeys((*_BUILT_IN, *_plug_ins())))
 
 
@@ -30,10 +30,10 @@ def is_backend(name: object) -> bool:
 
 
 def get_backend(name: str) -> Backend:
-    with _making:
-        if name not in _made:
-            _made[name] = _make(name)
-        return _made[name]
+    with _lock:
+        if name not in _instances:
+            _instances[name] = _instantiate(name)
+        return _instances[name]
 
 
 def working_backends() -> Iterator[Backend]:
@@ -63,7 +63,7 @@ def _plug_ins() -> Mapping[str, str]:
     return {x.name: x.value for x in entry_points(group=ENTRY_POINT_GROUP)}
 
 
-def _make(name: str) -> Backend:
+def _instantiate(name: str) -> Backend:
     if not is_backend(name):
         raise ValueError(
             f"no back end is called {name!r}; install the package that provides it, "

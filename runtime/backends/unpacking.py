@@ -11,9 +11,9 @@ from axfuse.runtime.formats.manifest import checksums
 
 
 def unpacked(files: Files) -> Path:
-    """A folder in the cache, named by its content, in which every file is as given.
+    """Write the files to a content-addressed folder in the cache, and return it.
 
-    Each file is replaced atomically, so processes may race, and a damaged one is mended.
+    Each file is replaced atomically, so processes may race, and a damaged one is rewritten.
     """
     listing = repr(sorted(checksums(files).items()))
     root = cache_dir() / "segments"

@@ -1,4 +1,4 @@
-"""Runs device segments as native code, with the same bits as their NumPy meaning."""
+"""Runs device segments as native code, with the same bits as the NumPy reference."""
 
 from axfuse.runtime.emulator.run.loading import load
 from axfuse.runtime.emulator.run.thread_pool import single_threaded

@@ -37,7 +37,7 @@ class View:
     offset: int = 0
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = (0, 0, 0)
-    """Between images, rows and pixels."""
+    """The byte strides of the N, H and W axes."""
 
     @classmethod
     def allocate(cls, shape: tuple[int, ...]) -> Self:
@@ -46,7 +46,7 @@ class View:
 
     @classmethod
     def temporary(cls, shape: tuple[int, ...]) -> Self:
-        """Images go through a segment one by one, so all of them can use the same memory."""
+        """An intermediate tensor. A batch runs one image at a time, so its batch stride is zero."""
         image = cls.allocate((1, *shape[1:]))
         return replace(image, shape=shape, strides=(0, *image.strides[1:]))
 
@@ -75,7 +75,7 @@ class View:
 
 
 def constant(array: Array) -> View:
-    """A read-only operand. Its strides are zero, so as a tensor it repeats one pixel."""
+    """A read-only operand. Its strides are zero, so as a tensor it broadcasts one pixel."""
     data = aligned(array.nbytes)
     data.view(array.dtype).reshape(array.shape)[...] = array
     return View(Constant(data.size, data))

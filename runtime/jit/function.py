@@ -20,7 +20,7 @@ class Function(Emitter):
         super().__init__(isa)
         self.parameters: list[Pointer | Value] = []
         self.result: Value | None = None
-        self._slots: list[str] = []
+        self._allocas: list[str] = []
 
     def pointer(self, dtype: DTypeLike) -> Pointer:
         """The next argument: a contiguous array."""
@@ -39,13 +39,13 @@ class Function(Emitter):
         self.result = result.astype(np.uint8) if result.dtype == np.bool_ else result
 
     def variable(self, initial: Value) -> Variable:
-        variable = Variable(self._slot(initial.type, initial.dtype), initial.lanes)
+        variable = Variable(self._alloca(initial.type, initial.dtype), initial.lanes)
         variable.value = initial
         return variable
 
     def local(self, dtype: DTypeLike, count: int) -> Pointer:
         """A small uninitialized array on the stack."""
-        return self._slot(f"[{count} x {llvm_type(np.dtype(dtype))}]", np.dtype(dtype), 64)
+        return self._alloca(f"[{count} x {llvm_type(np.dtype(dtype))}]", np.dtype(dtype), 64)
 
     def at(self, address: Value, dtype: DTypeLike) -> Pointer:
         """An int64 address as a pointer."""
@@ -65,7 +65,7 @@ class Function(Emitter):
     @contextmanager
     def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
         test = self._name()
-        self._jump(test, then_start=test)
+        self._jump(test, next_label=test)
         with self._branch(condition(), test):
             yield
 
@@ -91,22 +91,22 @@ class Function(Emitter):
         attributes = f"nounwind alignstack({4 * self.isa.lanes})"
         head = f"define {result} @{name}({', '.join(map(str, self.parameters))}) {attributes} {{"
         end = "ret void" if self.result is None else f"ret {self.result}"
-        return "\n".join((*self._declarations, head, *self._slots, *self._lines, end, "}"))
+        return "\n".join((*self._declarations, head, *self._allocas, *self._lines, end, "}"))
 
-    def _slot(self, type: str, dtype: np.dtype[Any], alignment: int = 1) -> Pointer:
+    def _alloca(self, type: str, dtype: np.dtype[Any], alignment: int = 1) -> Pointer:
         name = self._name()
-        self._slots.append(f"{name} = alloca {type}, align {alignment}")
+        self._allocas.append(f"{name} = alloca {type}, align {alignment}")
         return Pointer(self, name, dtype)
 
-    def _jump(self, target: str, then_start: str) -> None:
-        self._lines += (f"br label {target}", f"{then_start[1:]}:")
+    def _jump(self, target: str, next_label: str) -> None:
+        self._lines += (f"br label {target}", f"{next_label[1:]}:")
 
     @contextmanager
     def _branch(self, condition: Value, back_to: str | None) -> Iterator[None]:
         body, after = self._name(), self._name()
         self._lines += (f"br {condition}, label {body}, label {after}", f"{body[1:]}:")
         yield
-        self._jump(back_to or after, then_start=after)
+        self._jump(back_to or after, next_label=after)
 
 
 def chunks(f: Function, count: int, width: int) -> Iterator[tuple[Value, int]]:
@@ -119,7 +119,7 @@ def chunks(f: Function, count: int, width: int) -> Iterator[tuple[Value, int]]:
 
 
 def counted(f: Function, count: int, unroll: int = 1) -> Iterator[Value]:
-    """Count from zero, unrolled up to `unroll` times. A `for` generates each copy of the body."""
+    """A loop from zero, unrolled up to `unroll` times. It yields once for each copy of the body."""
     if count <= unroll:
         yield from map(f.index, range(count))
         return

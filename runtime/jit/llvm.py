@@ -13,7 +13,7 @@ def object_code(text: str, isa: Isa) -> bytes:
 
 
 def assembly(text: str, isa: Isa) -> str:
-    """The instructions for people to read. This CPU need not be able to run them."""
+    """Assembly text. The instruction set need not be this CPU's."""
     return str(_machine(isa).emit_assembly(_optimized(text, isa)))
 
 
@@ -62,6 +62,6 @@ def _new_machine(triple: str, features: str) -> Any:
         binding.initialize_all_targets()
         binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(triple)
-    # On x86 this keeps constants within reach of short addresses; elsewhere the default does.
+    # On x86 this makes constants PC-relative, which `elf.load` needs. Elsewhere they already are.
     model = {"reloc": "pic", "codemodel": "small"} if triple.startswith("x86_64") else {}
     return target.create_target_machine(features=features, opt=2, jit=True, **model)

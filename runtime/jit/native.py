@@ -1,4 +1,4 @@
-"""Turns a generator into a kernel that Python can call, compiling it at most once."""
+"""Compiles a code generator's function, at most once, and makes it callable from Python."""
 
 import ctypes
 import hashlib
@@ -16,7 +16,7 @@ import numpy as np
 
 from axfuse import ir
 from axfuse.runtime.jit import cache as disk
-from axfuse.runtime.jit import loader
+from axfuse.runtime.jit import elf
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.host import llvm_lock
 from axfuse.runtime.jit.isa import Isa
@@ -38,17 +38,17 @@ class NativeFunction:
     def __init__(self, address: int, signature: str) -> None:
         self.address = address
         result, *parameters = signature.split()
-        self._arrays = [np.dtype(x[1:]) if x[0] == "*" else None for x in parameters]
+        self._dtypes = [np.dtype(x[1:]) if x[0] == "*" else None for x in parameters]
         self._call = ctypes.CFUNCTYPE(*map(_ctype, (result, *parameters)))(address)
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._call(*_plain(arguments, self._arrays))
+        return self._call(*_to_c(arguments, self._dtypes))
 
     def bind(self, *leading: Any) -> Callable[..., Any]:
-        """Fix the leading arguments, so that they are checked only once."""
-        fixed, rest = _plain(leading, self._arrays[: len(leading)]), self._arrays[len(leading) :]
+        """Like `functools.partial`, but the bound arguments are checked and converted only once."""
+        fixed, rest = (_to_c(leading, self._dtypes[: len(leading)]), self._dtypes[len(leading) :])
         # `_held` keeps the arrays alive, since `fixed` has only their addresses.
-        return lambda *arguments, _held=leading: self._call(*fixed, *_plain(arguments, rest))
+        return lambda *arguments, _held=leading: self._call(*fixed, *_to_c(arguments, rest))
 
 
 def native(generate: Generator, isa: Isa, *settings: Hashable) -> NativeFunction:
@@ -62,7 +62,7 @@ def native(generate: Generator, isa: Isa, *settings: Hashable) -> NativeFunction
     if inspect.ismethod(generate) or generate.__closure__:
         raise TypeError("the cache cannot see what a generator captures: pass it as a setting")
     hash(settings)  # Refuses arrays, whose repr leaves entries out.
-    origin = generate.__module__, generate.__qualname__, _version(generate.__module__)
+    origin = generate.__module__, generate.__qualname__, _source_digest(generate.__module__)
     key = hashlib.sha256(repr((origin, _PLATFORM, isa, settings)).encode()).hexdigest()[:40]
     name = f"{generate.__name__}_{key}"
     with llvm_lock:
@@ -74,7 +74,7 @@ def native(generate: Generator, isa: Isa, *settings: Hashable) -> NativeFunction
                 entry = _signature(function).encode() + b"\n" + code
                 disk.write(key, entry)
             signature, _, code = entry.partition(b"\n")
-            address = loader.load(code) or _llvm().link(code, name)
+            address = elf.load(code) or _llvm().link(code, name)
             _linked[key] = NativeFunction(address, signature.decode())
         return _linked[key]
 
@@ -99,20 +99,21 @@ def _generated(generate: Generator, isa: Isa, *settings: Hashable) -> Function:
 
 
 @cache
-def _version(module: str) -> str:
+def _source_digest(module: str) -> str:
     """A digest of the source that can decide a kernel: the IR's, the runtime's and `module`'s."""
     packages = Path(ir.__file__).parent, Path(__file__).parents[1]
     own = Path(inspect.getfile(sys.modules[module]))
-    return "".join(map(_digest, packages)) + hashlib.sha256(own.read_bytes()).hexdigest()
+    return "".join(map(_package_digest, packages)) + hashlib.sha256(own.read_bytes()).hexdigest()
 
 
 @cache
-def _digest(package: Path) -> str:
+def _package_digest(package: Path) -> str:
     sources = sorted(package.rglob("*.py"))
     return hashlib.sha256(b"".join(x.read_bytes() for x in sources)).hexdigest()
 
 
 def _signature(function: Function) -> str:
+    """The result's type and then each parameter's, such as "int64 *int8 int64"."""
     result = "void" if function.result is None else function.result.dtype.name
     parameters = ("*" * isinstance(x, Pointer) + x.dtype.name for x in function.parameters)
     return " ".join((result, *parameters))
@@ -125,11 +126,11 @@ def _ctype(spelling: str) -> Any:
 
 
 def address_of(array: np.ndarray[Any, Any]) -> int:
-    """Where the first element is. `array.ctypes` is written in Python, and takes longer."""
+    """The first element's address. `array.ctypes.data` is slower."""
     return int(array.__array_interface__["data"][0])
 
 
-def _plain(arguments: Sequence[Any], arrays: Sequence[np.dtype[Any] | None]) -> list[Any]:
+def _to_c(arguments: Sequence[Any], arrays: Sequence[np.dtype[Any] | None]) -> list[Any]:
     pairs = zip(arguments, arrays, strict=True)
     return [x if dtype is None else _address(x, dtype) for x, dtype in pairs]
 

@@ -1,1 +1,1 @@
-"""Fast forms of operators for this host. Each gives the same bits as its operator."""
+"""Native kernels for host operators. Each gives the same bits as its operator's NumPy code."""

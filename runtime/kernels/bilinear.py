@@ -46,8 +46,8 @@ class _Resizer:
     def run(self, pixels: Array) -> Array:
         width, height = self.target
         result = np.empty((height, width + -width % _BLOCK, 4), np.uint8)
-        spare = np.empty(self.extent[0] * self.channels + _LOAD, np.uint8)
-        self._kernel(address_of(pixels), pixels.strides[0], spare, result)
+        padded = np.empty(self.extent[0] * self.channels + _LOAD, np.uint8)
+        self._kernel(address_of(pixels), pixels.strides[0], padded, result)
         return result[:, :width, : self.channels]
 
     @cached_property
@@ -69,14 +69,14 @@ _resizer = lru_cache(maxsize=64)(_Resizer)
 def blend(f: Function, channels: int) -> None:
     rows, starts, weights = f.pointer(np.int32), f.pointer(np.int32), f.pointer(np.int16)
     height, width, last, row_bytes, source, pitch = (f.scalar(np.int64) for _ in range(6))
-    spare, result = f.pointer(np.uint8), f.pointer(np.uint8)
+    padded, result = f.pointer(np.uint8), f.pointer(np.uint8)
     # A load could run past the end of the image, so the last row is read from a padded copy.
     last_row = f.at(source + last * pitch, np.uint8)
     with f.loop(row_bytes) as i:
-        spare[i] = last_row[i]
+        padded[i] = last_row[i]
 
     def row_at(number: Value) -> Pointer:
-        return f.at(number.equals(last).where(spare.address, source + number * pitch), np.uint8)
+        return f.at(number.equals(last).where(padded.address, source + number * pitch), np.uint8)
 
     def sources(y: Value) -> tuple[Pointer, Pointer]:
         first, second = (rows[y * 4 + i].astype(np.int64) for i in (0, 1))
@@ -84,20 +84,21 @@ def blend(f: Function, channels: int) -> None:
         return row_at(first), row_at(rows[y * 4 + 3].equals(0).where(first, second))
 
     with f.loop(height) as y:
-        (upper, lower), coming = sources(y), sources((y + 1).minimum(height - 1))
-        shares = rows[y * 4 + 2], rows[y * 4 + 3]
+        (upper, lower), next_rows = sources(y), sources((y + 1).minimum(height - 1))
+        row_weights = rows[y * 4 + 2], rows[y * 4 + 3]
         with f.loop(0, width, _BLOCK) as x:
-            for row in coming:  # A downscale skips rows, which defeats the hardware prefetcher.
+            for row in next_rows:  # A downscale skips rows, which defeats the hardware prefetcher.
                 (row + starts[x]).prefetch()
             parts = []
-            for row, share in zip((upper, lower), shares, strict=True):
+            for row, weight in zip((upper, lower), row_weights, strict=True):
                 pairs = (
                     _blend_columns(row, starts + x + i, weights + (x + i) * 8, channels)
                     for i in (0, 2)
                 )
                 # OpenCV drops these bits, in this order, to stay within 16-bit lanes.
                 level = (next(pairs).shuffle(range(16), next(pairs)) >> 4).astype(np.int16)
-                product = level.astype(np.int32) * share.astype(np.int16).splat(16).astype(np.int32)
+                factor = weight.astype(np.int16).splat(16)
+                product = level.astype(np.int32) * factor.astype(np.int32)
                 parts.append((product >> 16).astype(np.int16))
             (result + (y * width + x) * 4).store(((parts[0] + parts[1] + 2) >> 2).astype(np.uint8))
 

@@ -1,4 +1,4 @@
-"""Scans the device's raw output for anchors that pass their gates, and gathers their cells."""
+"""Filters anchors by their int8 scores in the device's buffers, and dequantizes only those kept."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from axfuse.ir.types import Array
 from axfuse.runtime.jit import Function, Isa, Pointer, Value
 from axfuse.runtime.jit.native import native
 
-_BYTES = 32
+_VECTOR_BYTES = 32
 
 
 class _Run(NamedTuple):
@@ -25,7 +25,7 @@ class _Run(NamedTuple):
     length: int
 
 
-class _Shape(NamedTuple):
+class _GroupLayout(NamedTuple):
     """A group's compile-time parameters. Thresholds are arguments, so retuning compiles nothing."""
 
     anchors: int
@@ -53,15 +53,15 @@ class _Scanner(threading.local):
         self, groups: Sequence[AnchorGroup], gates: Sequence[Sequence[Gate]], buffers: int, isa: Isa
     ) -> None:
         self._groups = groups
-        self._tabular = all(group.program is None for group in groups)
-        shapes = tuple(map(_shape, groups, gates))
-        places = [np.stack([x.anchors, *x.pixels.values()], axis=1).ravel() for x in groups]
+        self._lookup_only = all(group.program is None for group in groups)
+        layouts = tuple(map(_layout, groups, gates))
+        offsets = [np.stack([x.anchors, *x.pixels.values()], axis=1).ravel() for x in groups]
         bounds = [x for own in gates for gate in own for x in (*gate.low, *gate.high)]
-        self._anchors = np.empty(sum(shape.anchors for shape in shapes), np.int64)
+        self._anchors = np.empty(sum(layout.anchors for layout in layouts), np.int64)
         self._values = np.empty((len(self._anchors), max(len(x.cells) for x in groups)), np.float32)
         self._ends = np.empty(len(groups), np.int64)
-        self._scan = native(scan, isa, buffers, shapes).bind(
-            np.concatenate(places),
+        self._scan = native(scan, isa, buffers, layouts).bind(
+            np.concatenate(offsets),
             np.array(bounds, np.int8),
             np.concatenate([group.values for group in groups]),
             self._anchors,
@@ -73,7 +73,7 @@ class _Scanner(threading.local):
         """The anchors that pass, group by group, and their rows."""
         found = self._scan(*buffers)
         anchors = self._anchors[:found]
-        if self._tabular:
+        if self._lookup_only:
             return anchors, self._values[:found]
         ends = self._ends.tolist()
         rows = [
@@ -84,9 +84,9 @@ class _Scanner(threading.local):
         return anchors, np.concatenate(rows) if rows else self._values[:0]
 
 
-def _shape(group: AnchorGroup, gates: Sequence[Gate]) -> _Shape:
+def _layout(group: AnchorGroup, gates: Sequence[Gate]) -> _GroupLayout:
     gate_runs = tuple(_runs([group.cells[cell] for cell in gate.cells]) for gate in gates)
-    return _Shape(len(group.anchors), tuple(group.pixels), gate_runs, _runs(group.cells))
+    return _GroupLayout(len(group.anchors), tuple(group.pixels), gate_runs, _runs(group.cells))
 
 
 def _runs(cells: Sequence[tuple[int, int]]) -> tuple[_Run, ...]:
@@ -99,42 +99,42 @@ def _runs(cells: Sequence[tuple[int, int]]) -> tuple[_Run, ...]:
     return tuple(runs)
 
 
-def scan(f: Function, count: int, shapes: Sequence[_Shape]) -> None:
-    """`places` has each anchor's number, and then where its pixel starts in each buffer."""
-    places, bounds, tables = f.pointer(np.int64), f.pointer(np.int8), f.pointer(np.float32)
+def scan(f: Function, count: int, layouts: Sequence[_GroupLayout]) -> None:
+    """`offsets` has a record for each anchor: its index, then its pixel's offset in each buffer."""
+    offsets, bounds, tables = f.pointer(np.int64), f.pointer(np.int8), f.pointer(np.float32)
     anchors, values, ends = f.pointer(np.int64), f.pointer(np.float32), f.pointer(np.int64)
     buffers = [f.pointer(np.int8) for _ in range(count)]
-    pitch = max(_length(shape.cells) for shape in shapes)
+    pitch = max(_length(layout.cells) for layout in layouts)
     found = f.variable(f.constant(0, np.int64))
-    for number, shape in enumerate(shapes):
+    for number, layout in enumerate(layouts):
         limits = []
-        for runs in shape.gates:
+        for runs in layout.gates:
             limits.append((runs, bounds, bounds + _length(runs)))
             bounds += 2 * _length(runs)
-        with f.loop(shape.anchors) as member:
-            place = places + member * (1 + len(shape.buffers))
-            pixels = {b: buffers[b] + place[i] for i, b in enumerate(shape.buffers, 1)}
+        with f.loop(layout.anchors) as member:
+            record = offsets + member * (1 + len(layout.buffers))
+            pixels = {b: buffers[b] + record[i] for i, b in enumerate(layout.buffers, 1)}
             passing = f.variable(f.constant(True, np.bool_))
             for runs, low, high in limits:
                 with f.when(passing.value):
                     hits = (_any_within(run, pixels[run.buffer], low, high) for run in runs)
                     passing.value = reduce(or_, hits)
             with f.when(passing.value):
-                for run in shape.cells:
+                for run in layout.cells:
                     with f.loop(run.length) as i:
                         code, cell = pixels[run.buffer][i + run.channel], i + run.position
                         value = tables[cell * 256 + code.astype(np.int64) + 128]
                         values[found.value * pitch + cell] = value
-                anchors[found.value] = place[0]
+                anchors[found.value] = record[0]
                 found.value += 1
         ends[number] = found.value
-        places += shape.anchors * (1 + len(shape.buffers))
-        tables += 256 * _length(shape.cells)
+        offsets += layout.anchors * (1 + len(layout.buffers))
+        tables += 256 * _length(layout.cells)
     f.returns(found.value)
 
 
 def _any_within(run: _Run, pixel: Pointer, low: Pointer, high: Pointer) -> Value:
-    lanes = min(_BYTES, 1 << run.length.bit_length() - 1)
+    lanes = min(_VECTOR_BYTES, 1 << run.length.bit_length() - 1)
     # The last vector overlaps the one before it, so none reads past the run.
     starts = [min(start, run.length - lanes) for start in range(0, run.length, lanes)]
 

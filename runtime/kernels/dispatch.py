@@ -1,7 +1,7 @@
-"""Chooses what runs for each operator."""
+"""Kernel selection: chooses the implementation of each operator."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from axfuse.ir.dialects.device.boundary import DeviceSegment, Segment
 from axfuse.ir.dialects.fused.decode import DecodeSurvivors, RankCodes
@@ -19,11 +19,9 @@ from axfuse.runtime.kernels.preprocess import chain_kernel, image_to_device_kern
 from axfuse.runtime.kernels.transfers import depad_dequantize_kernel, quantize_pad_kernel
 from axfuse.runtime.scheduler.scheduler import ScheduledSegment
 
-Step: TypeAlias = Callable[..., Any]
-
-# Exact classes only: a subclass may mean something else.
-_KERNELS: Mapping[type[Operator], Callable[[Any, Isa], Step]] = {
-    DeviceSegment: lambda segment, isa: emulator.load(segment),  # One that no scheduler manages.
+# Exact classes only: a subclass may compute something else.
+_KERNELS: Mapping[type[Operator], Callable[[Any, Isa], Callable[..., Any]]] = {
+    DeviceSegment: lambda segment, isa: emulator.load(segment),  # Not bound to a scheduler.
     ImageChain: chain_kernel,
     ImageToDevice: image_to_device_kernel,
     QuantizePad: quantize_pad_kernel,
@@ -34,7 +32,7 @@ _KERNELS: Mapping[type[Operator], Callable[[Any, Isa], Step]] = {
 }
 
 
-def select_kernel(operator: Operator) -> Step:
+def select_kernel(operator: Operator) -> Callable[..., Any]:
     """A run on a board, an OpenCL or native kernel, or else the operator itself."""
     if isinstance(operator, Segment) and (binding := operator.binding):
         return ScheduledSegment(binding, (id(binding.segment), select_isa()))

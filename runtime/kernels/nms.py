@@ -32,16 +32,18 @@ def suppress(f: Function, class_agnostic: bool) -> None:
     with f.loop(count) as candidate, f.when(kept.value < limit):
         row = rows + candidate * width
         x0, y0, x1, y1 = (row[i].astype(np.float64) for i in range(4))
-        rival, alive = f.variable(f.constant(0, np.int64)), f.variable(f.constant(True, np.bool_))
-        with f.repeat_while(lambda: alive.value & (rival.value < kept.value)):
-            other = rows + rival.value * width
+        other_index, alive = f.variable(f.index(0)), f.variable(f.constant(True, np.bool_))
+        with f.repeat_while(lambda: alive.value & (other_index.value < kept.value)):
+            other = rows + other_index.value * width
             with f.when(f.constant(True, np.bool_) if class_agnostic else other[5].equals(row[5])):
                 a0, b0, a1, b1 = (other[i].astype(np.float64) for i in range(4))
-                across, down = x1.minimum(a1) - x0.maximum(a0), y1.minimum(b1) - y0.maximum(b0)
-                with f.when((across > 0) & (down > 0)):
-                    union = (x1 - x0) * (y1 - y0) + (a1 - a0) * (b1 - b0) - across * down
-                    alive.value = ~(across * down / union > threshold)
-            rival.value += 1
+                overlap_x = x1.minimum(a1) - x0.maximum(a0)
+                overlap_y = y1.minimum(b1) - y0.maximum(b0)
+                with f.when((overlap_x > 0) & (overlap_y > 0)):
+                    intersection = overlap_x * overlap_y
+                    union = (x1 - x0) * (y1 - y0) + (a1 - a0) * (b1 - b0) - intersection
+                    alive.value = ~(intersection / union > threshold)
+            other_index.value += 1
         with f.when(alive.value):
             with f.loop(width) as column:
                 rows[kept.value * width + column] = row[column]

@@ -12,16 +12,23 @@ from axfuse.ir.graph import Graph
 from axfuse.ir.support.threads import after_fork, fork_safe_lock
 from axfuse.ir.types import Array
 from axfuse.passes.target import TARGETS
-from axfuse.runtime.backends.base import Backend, Description, Device, Instance
+from axfuse.runtime.backends.base import (
+    Backend,
+    Description,
+    Device,
+    Instance,
+    check_core,
+    check_setting,
+)
 from axfuse.runtime.backends.metis import builds
 from axfuse.runtime.backends.metis.board import Board
-from axfuse.runtime.backends.metis.sdk import context_to, require
+from axfuse.runtime.backends.metis.sdk import require, vendor_context
 
 _PROPERTIES = {"clock": "clock_profile_core_{}", "mvm_limitation": "mvm_utilisation_core_{}"}
 _POLL_SECONDS = 0.005
 
 # A board reports one pending state for all its cores, so writes go one at a time.
-_configuring = fork_safe_lock()
+_settings_lock = fork_safe_lock()
 
 
 class Metis(Backend):
@@ -35,10 +42,10 @@ class Metis(Backend):
 
     def __init__(self) -> None:
         self._boards: dict[Device, Board] = {}
-        after_fork(self._boards.clear)  # The parent's connections are not the child's to use.
+        after_fork(self._boards.clear)  # A child must not use its parent's connections.
 
     def devices(self) -> list[Device]:
-        with context_to("list its boards") as context:
+        with vendor_context("list its boards") as context:
             return list(map(self._device, context.list_devices()))
 
     def _device(self, info: Any) -> Device:
@@ -51,17 +58,17 @@ class Metis(Backend):
             raise ValueError(
                 f"Metis cannot run a segment for {segment.backend!r}; compile with target='metis'"
             )
-        _check_core(device, cores[0])
+        check_core(device, cores[0])
         return self._boards.setdefault(device, Board(device)).load(segment, cores[0])
 
     def read_setting(self, device: Device, core: int, key: str) -> int:
         name = _property(device, core, key)
-        with _configuring, context_to(f"read {name} of {device.name}") as context:
+        with _settings_lock, vendor_context(f"read {name} of {device.name}") as context:
             return round(float(context.read_device_configuration(_find(context, device))[name]))
 
     def write_setting(self, device: Device, core: int, key: str, value: int) -> None:
         name, pending = _property(device, core, key), require("runtime").Pending
-        with _configuring, context_to(f"set {name}={value} on {device.name}") as context:
+        with _settings_lock, vendor_context(f"set {name}={value} on {device.name}") as context:
             board, ready = _find(context, device), False
             deadline = time.monotonic() + self.setting_timeout
             with suppress(pending):
@@ -78,7 +85,7 @@ class Metis(Backend):
 
     def has_compiler(self) -> bool:
         require("compiler")
-        require("runtime")  # It alone tells a build's tensors.
+        require("runtime")  # Only the runtime can describe a build's tensors.
         return True
 
     def compile(
@@ -99,12 +106,5 @@ def _find(context: Any, device: Device) -> Any:
 
 
 def _property(device: Device, core: int, key: str) -> str:
-    _check_core(device, core)
-    if key not in _PROPERTIES:
-        raise ValueError(f"no setting is called {key!r}; use {', '.join(_PROPERTIES)}")
-    return _PROPERTIES[key].format(core)
-
-
-def _check_core(device: Device, core: int) -> None:
-    if core not in range(device.cores):
-        raise ValueError(f"{device.name} has cores 0 to {device.cores - 1}, not {core!r}")
+    check_core(device, core)
+    return _PROPERTIES[check_setting(key, _PROPERTIES)].format(core)

@@ -1,4 +1,4 @@
-"""Makes the vendor's build folder for a region, and reads what the vendor says of it."""
+"""Compiles a region with the vendor's compiler, and describes the resulting build folder."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -13,11 +13,11 @@ from axfuse.ir.dialects.onnx.writer import to_onnx
 from axfuse.ir.graph import Graph
 from axfuse.ir.types import Array
 from axfuse.runtime.backends.base import Description
-from axfuse.runtime.backends.metis.sdk import attempting, context_to, require
+from axfuse.runtime.backends.metis.sdk import require, translating_errors, vendor_context
 from axfuse.runtime.backends.unpacking import unpacked
 
 ENTRY = "model.json"
-_MEMORY_OF_A_CORE = 0.25
+_CORE_MEMORY_SHARE = 0.25
 
 
 def build(
@@ -34,11 +34,11 @@ def build(
         source, output = Path(folder, "segment.onnx"), Path(folder, "build")
         source.write_bytes(to_onnx(region).SerializeToString())
         output.mkdir()
-        with attempting("compile a segment"):
+        with translating_errors("compile a segment"):
             config = compiler.CompilerConfig(
                 model_name=options["model_name"],
                 aipu_cores_used=1,
-                resources_used=min(options["resources_used"], _MEMORY_OF_A_CORE),
+                resources_used=min(options["resources_used"], _CORE_MEMORY_SHARE),
                 output_axm_format=False,
             )
             model = compiler.quantize(model=str(source), calibration_dataset=samples, config=config)
@@ -47,7 +47,7 @@ def build(
 
 
 def _collect(output: Path) -> Files:
-    """The folder that holds the entry file. The rest is intermediate work."""
+    """The files in the entry file's folder. Those outside it are intermediates."""
     if len(entries := list(output.rglob(ENTRY))) != 1:
         raise RuntimeError(
             f"the Voyager SDK wrote {len(entries)} files called {ENTRY}, and axfuse expects one; "
@@ -59,9 +59,9 @@ def _collect(output: Path) -> Files:
 
 
 def describe(files: Files) -> Description:
-    require("runtime")  # Without it, nothing need be unpacked.
+    require("runtime")  # Fail before unpacking.
     folder = unpacked(files)
-    with context_to("read a compiled segment") as context:
+    with vendor_context("read a compiled segment") as context:
         model = context.load_model(str(folder / ENTRY))
         inputs, outputs = buffers_of(model)
         cuts = model.preamble_graph, model.postamble_graph

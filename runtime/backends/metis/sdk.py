@@ -1,4 +1,4 @@
-"""The vendor's two modules, and their exceptions as ours."""
+"""Imports the vendor's modules, and translates their exceptions."""
 
 import importlib
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ def require(part: str) -> Any:
     """`axelera.runtime` or `axelera.compiler`."""
     try:
         return importlib.import_module(f"axelera.{part}")
-    except (ImportError, OSError) as error:  # The latter is for its native libraries.
+    except (ImportError, OSError) as error:  # OSError: a native library failed to load.
         raise ImportError(
             f"the metis back end needs axelera.{part} ({error}); install {_PACKAGES[part]} from "
             "Axelera's Voyager SDK (https://github.com/axelera-ai-hub/voyager-sdk), "
@@ -28,7 +28,7 @@ def require(part: str) -> Any:
 
 
 @contextmanager
-def attempting(task: str) -> Iterator[None]:
+def translating_errors(task: str) -> Iterator[None]:
     """A refused setting is a `ValueError`, and any other failure a `RuntimeError`."""
     try:
         yield
@@ -40,8 +40,8 @@ def attempting(task: str) -> Iterator[None]:
 
 
 @contextmanager
-def context_to(task: str) -> Iterator[Any]:
+def vendor_context(task: str) -> Iterator[Any]:
     """A vendor context that lasts for one task."""
     runtime = require("runtime")
-    with attempting(task), runtime.Context() as context:
+    with translating_errors(task), runtime.Context() as context:
         yield context

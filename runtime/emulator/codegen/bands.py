@@ -25,8 +25,8 @@ WORD = 4
 
 
 @dataclass(frozen=True)
-class Pixel:
-    """A packed pixel's format: `depth` elements, each a code plus `shift`."""
+class PixelFormat:
+    """A packed pixel has `depth` channels, each holding its int8 value plus `shift`."""
 
     dtype: type[np.integer]
     depth: int
@@ -39,7 +39,7 @@ class Band:
 
     window: Window
     source: tuple[int, ...]
-    pixel: Pixel
+    pixel: PixelFormat
     rows: int
     columns: int
     pitch: int
@@ -47,9 +47,9 @@ class Band:
 
     @classmethod
     def over(
-        cls, source: View, window: Window, pixel: Pixel, rows: int = 0, column_unit: int = 1
+        cls, source: View, window: Window, pixel: PixelFormat, rows: int = 0, column_unit: int = 1
     ) -> Self:
-        """Without `rows`, the band takes as many as stay in cache."""
+        """By default, `rows` is as many as fit in cache. Columns round up to `column_unit`."""
         height, width = window.output_size(source.size)
         if not rows:
             row_bytes = source.size[1] * pixel.depth * np.dtype(pixel.dtype).itemsize
@@ -78,7 +78,7 @@ class Band:
         return (row * self.width + column) * self.pixel.depth
 
     def corner(self, row: Index, column: Index) -> Index:
-        """Where the window of an output starts."""
+        """The offset of the top left input in an output's window."""
         return self.offset(row * self.window.strides[0], column * self.window.strides[1])
 
     def taps(self, f: Function) -> Iterator[tuple[Value, Index]]:
@@ -90,38 +90,38 @@ class Band:
 
     @contextmanager
     def each_row(self, f: Function, task: Task) -> Iterator[tuple[Value, Value]]:
-        """Loop over the task's output rows, counted in the band and in the image."""
+        """Loop over the task's output rows, as indices in the band and in the image."""
         first = task.band * self.rows
         height = self.window.output_size(self.source)[0]
         with f.loop((height - first).minimum(self.rows)) as row:
             yield row, first + row
 
     def operands(self, source: View, border: Array) -> list[View]:
-        """`border` has a code for each channel."""
+        """The source, a packed pixel of `border` values, and the scratch memory."""
         dtype, depth = self.pixel.dtype, self.pixel.depth
-        blank = zero_padded(border.astype(np.int32) + self.pixel.shift, depth).astype(dtype)
-        return [source, constant(blank), scratch(dtype, self.height * self.width * depth + WORD)]
+        padding = zero_padded(border.astype(np.int32) + self.pixel.shift, depth).astype(dtype)
+        return [source, constant(padding), scratch(dtype, self.height * self.width * depth + WORD)]
 
     def fill(self, f: Function, task: Task) -> Pointer:
         """Consume the operands that `operands` listed, and pack the task's input rows."""
         source = task.tensor()
-        blank, band = task.array(self.pixel.dtype), task.array(self.pixel.dtype)
+        padding, band = task.array(self.pixel.dtype), task.array(self.pixel.dtype)
         top, left = self.window.pads[0], min(self.window.pads[1], self.width)
         copied = min(self.source[1], self.width - left)
         first = task.band * (self.rows * self.window.strides[0]) - top
         with f.loop(self.height) as row:
             line, y = band + self.offset(row, 0), first + row
             inside = (y >= 0) & (y < self.source[0])
-            self._repeat(f, blank, line, 0, inside.where(f.index(left), self.width))
+            self._pad(f, padding, line, 0, inside.where(f.index(left), self.width))
             with f.when(inside):
                 self._copy(f, source.row(y), line + self.offset(0, left), copied)
-                self._repeat(f, blank, line, left + copied, self.width)
+                self._pad(f, padding, line, left + copied, self.width)
         return band
 
-    def _repeat(self, f: Function, blank: Pointer, line: Pointer, start: int, stop: Index) -> None:
+    def _pad(self, f: Function, padding: Pointer, line: Pointer, start: int, stop: Index) -> None:
         with f.loop(start, stop) as column:
             for channel, count in chunks(f, self.pixel.depth, self._lanes(f)):
-                line[self.offset(0, column) + channel] = (blank + channel).load(count)
+                line[self.offset(0, column) + channel] = (padding + channel).load(count)
 
     def _copy(self, f: Function, source: Tensor, line: Pointer, pixels: int) -> None:
         depth, pitch = self.pixel.depth, self.pitch
@@ -138,11 +138,11 @@ class Band:
             with f.loop(pixels) as column:
                 self._convert(f, source.pixel(column), line + column * depth, self.source[2], depth)
 
-    def _convert(self, f: Function, codes: Pointer, to: Pointer, size: int, room: int) -> None:
+    def _convert(self, f: Function, codes: Pointer, to: Pointer, size: int, padded: int) -> None:
         lanes = self._lanes(f)
         for start, count in chunks(f, size, lanes):
             # Padding channels have weights of zero, so they may hold anything.
-            vector = subvector((codes + start).load(count), 0, min(lanes, count + room - size))
+            vector = subvector((codes + start).load(count), 0, min(lanes, count + padded - size))
             to[start] = self._converted(vector)
 
     def _converted(self, codes: Value) -> Value:

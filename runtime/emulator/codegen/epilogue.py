@@ -1,4 +1,4 @@
-"""A layer's formula as vector code, from its sums to the int8 result in memory."""
+"""Generates a layer's epilogue: its `Formula` as vector code, from accumulators to stored int8."""
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -43,7 +43,7 @@ def _exp2(x: Value) -> Value:
     return power.view(np.float32)
 
 
-def _to_codes(x: Value) -> Value:
+def _to_int8(x: Value) -> Value:
     """`x` must fit int32."""
     name = f"llvm.lrint.v{x.lanes}i32.v{x.lanes}f32"
     whole = x.function.intrinsic(name, np.int32, x.lanes, x)
@@ -64,7 +64,7 @@ _OPERATIONS: Mapping[str, Callable[..., Value]] = {
 
 @dataclass(frozen=True)
 class Epilogue:
-    """A formula without its constants' values. Operand `~k` is the constant number `k`.
+    """A formula whose constants are passed at run time. Operand `~k` stands for constant `k`.
 
     The formula's last inputs are tensors in memory, and `depths` has their channel counts.
     """
@@ -80,7 +80,7 @@ class Epilogue:
     def of(
         cls, formula: Formula, tensors: Sequence[View], result: View, sums: int = 1
     ) -> tuple[Self, list[View]]:
-        """The epilogue, and the operands that `bind` takes. `sums` counts the other inputs."""
+        """The epilogue, and the operands that `bind` takes. `sums` counts accumulator inputs."""
         _, width, channels = result.size
         table = []
 
@@ -102,25 +102,25 @@ class Epilogue:
         return Writer(f, self, constants, tensors, task.tensor())
 
     @property
-    def power_step(self) -> int | None:
-        """The first `exp2`, if there is one."""
+    def exp2_step(self) -> int | None:
+        """The index of the first `exp2` step, if there is one."""
         return next((i for i, (name, _) in enumerate(self.steps) if name == "exp2"), None)
 
     def evaluate(
         self, inputs: Sequence[Value], constants: Sequence[Value], power: Value | None = None
     ) -> list[Value]:
-        """Every step's value; LLVM drops unused ones. `power` is the result of `power_step`."""
+        """Every step's value; LLVM drops unused ones. `power` is the result of `exp2_step`."""
         registers = [x.astype(np.float32) for x in inputs]
         for step, (operation, operands) in enumerate(self.steps):
-            if power is not None and step == self.power_step:
+            if power is not None and step == self.exp2_step:
                 registers.append(power)
             else:
                 values = (registers[x] if x >= 0 else constants[~x] for x in operands)
                 registers.append(_OPERATIONS[operation](*values))
         return registers
 
-    def codes(self, result: Value) -> Value:
-        return _to_codes(result if self.fits_int32 else result.maximum(-128).minimum(127))
+    def to_int8(self, result: Value) -> Value:
+        return _to_int8(result if self.fits_int32 else result.maximum(-128).minimum(127))
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Writer:
     result: Tensor
 
     def write(self, row: Value, *sums: Reader, first: Index = 0, count: int = 0) -> None:
-        """Finish a row of the result: all its channels, or `count` of them from `first` on."""
+        """Compute and store a row of the result: all channels, or `count` from `first` on."""
         tensors = zip(self.tensors, self.epilogue.depths, strict=True)
         readers = [*sums, *(_reader(x.row(row), depth) for x, depth in tensors)]
         line = self.result.row(row)
@@ -175,12 +175,12 @@ class Writer:
             return epilogue.evaluate(inputs, constants, power)
 
         def finish(group: Value, power: Value | None = None) -> None:
-            codes = epilogue.codes(evaluate(group, power)[-1])
+            codes = epilogue.to_int8(evaluate(group, power)[-1])
             for i, column in enumerate(columns(group)):
                 line.pixel(column)[channel] = subvector(codes, i * lanes, count)
 
         groups, size = ceil_div(epilogue.width, pixels), pixels * lanes
-        if epilogue.power_step is None:
+        if epilogue.exp2_step is None:
             for group in counted(f, groups):
                 finish(group)
             return
@@ -189,7 +189,7 @@ class Writer:
         with f.loop(0, groups, GROUPS) as first:
             length = (groups - first).minimum(GROUPS)
             with f.loop(length) as i:
-                powers[i * size] = evaluate(first + i)[len(readers) + epilogue.power_step]
+                powers[i * size] = evaluate(first + i)[len(readers) + epilogue.exp2_step]
             with f.loop(length) as i:
                 finish(first + i, (powers + i * size).load(size))
 
@@ -203,7 +203,7 @@ def _reader(line: Tensor, depth: int) -> Reader:
 
 
 def sums_reader(sums: Pointer, first: Value, channels: int) -> Reader:
-    """Reads a row of (pixel, channel) sums, for a block of `channels` that starts at `first`."""
+    """Reads accumulators laid out as (pixel, channel), for the `channels` from `first` on."""
 
     def read(column: Value, channel: Value, count: int) -> Value:
         lanes = sums.function.isa.lanes

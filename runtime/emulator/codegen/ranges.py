@@ -10,11 +10,11 @@ from axfuse.ir.dialects.device.formula import EXP2_LIMIT, Formula
 
 Range: TypeAlias = tuple[float, float]
 
-SUM: Range = (-(2.0**31), 2.0**31)
-CODE: Range = (-128, 127)
+INT32: Range = (-(2.0**31), 2.0**31)
+INT8: Range = (-128, 127)
 LARGEST = 2.0**100
 """Far enough below float32's limit that rounding cannot reach it."""
-SLACK = 2.0**-22
+EPSILON = 2.0**-22
 """A bound on the relative rounding error of one float32 operation."""
 
 _EXTREME_AT_CORNERS: Mapping[str, Callable[[float, float], float]] = {
@@ -28,8 +28,8 @@ _EXTREME_AT_CORNERS: Mapping[str, Callable[[float, float], float]] = {
 
 
 def fits_int32(formula: Formula, sums: int, codes: int) -> bool:
-    """Whether the result is a number well within int32, whatever values the inputs have."""
-    ranges = [SUM] * sums + [CODE] * codes
+    """Whether the result always fits int32, given `sums` int32 and `codes` int8 inputs."""
+    ranges = [INT32] * sums + [INT8] * codes
     for step in formula.steps:
         operands = [
             ranges[x] if isinstance(x, int) else (float(x.min()), float(x.max()))
@@ -49,4 +49,4 @@ def _result(operation: str, *operands: Range) -> Range:
     corners = [_EXTREME_AT_CORNERS[operation](*pair) for pair in itertools.product(*operands)]
     low, high = min(corners), max(corners)
     # The last term covers the rounding of subnormal numbers.
-    return low - abs(low) * SLACK - 2.0**-126, high + abs(high) * SLACK + 2.0**-126
+    return low - abs(low) * EPSILON - 2.0**-126, high + abs(high) * EPSILON + 2.0**-126

@@ -7,38 +7,31 @@ from functools import partial
 
 import numpy as np
 
-from axfuse.ir.dialects.device.layers import (
-    AveragePool,
-)
+from axfuse.ir.dialects.device.layers import AveragePool
 from axfuse.runtime.emulator.buffers import View, constant, round_up, zero_padded
-from axfuse.runtime.emulator.codegen.bands import Band, Pixel
+from axfuse.runtime.emulator.codegen.bands import Band, PixelFormat
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue
-from axfuse.runtime.emulator.kernel import (
-    Kernel,
-    Launch,
-    Task,
-    lower_layer,
-)
+from axfuse.runtime.emulator.kernel import Kernel, Launch, Task, lower_layer
 from axfuse.runtime.jit import Function, Isa, Value
 
 
 @lower_layer.register
 def _lower(pool: AveragePool, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
     (source,), depth = inputs, round_up(result.size[2], isa.lanes)
-    band = Band.over(source, pool.window, Pixel(np.int8, depth))
-    epilogue, last = Epilogue.of(pool.formula, (), result)
+    band = Band.over(source, pool.window, PixelFormat(np.int8, depth))
+    epilogue, epilogue_operands = Epilogue.of(pool.formula, (), result)
     bias = pool.zero_point.astype(np.int32) * -math.prod(pool.window.kernel)
     operands = (
         *band.operands(source, pool.zero_point),
         constant(zero_padded(bias, depth)),
         constant(pool.divisors),
-        *last,
+        *epilogue_operands,
     )
-    return [Launch(Average(band, epilogue), band.count, operands)]
+    return [Launch(AveragePoolKernel(band, epilogue), band.count, operands)]
 
 
 @dataclass(frozen=True)
-class Average(Kernel):
+class AveragePoolKernel(Kernel):
     band: Band
     epilogue: Epilogue
 

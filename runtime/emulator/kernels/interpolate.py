@@ -14,13 +14,13 @@ from axfuse.runtime.jit import Function, Isa, Value, subvector
 
 @lower_layer.register
 def _lower(layer: Interpolate, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
-    epilogue, last = Epilogue.of(layer.formula, (), result)
-    operands = (*inputs, constant(layer.rows), constant(layer.columns), *last)
-    return [Launch(Blend(epilogue), result.size[0], operands)]
+    epilogue, epilogue_operands = Epilogue.of(layer.formula, (), result)
+    operands = (*inputs, constant(layer.rows), constant(layer.columns), *epilogue_operands)
+    return [Launch(InterpolateKernel(epilogue), result.size[0], operands)]
 
 
 @dataclass(frozen=True)
-class Blend(Kernel):
+class InterpolateKernel(Kernel):
     epilogue: Epilogue
 
     def emit(self, f: Function, task: Task) -> None:
@@ -36,17 +36,17 @@ class Blend(Kernel):
                 codes = (line.pixel(x) + channel).load(count)
                 return subvector(codes, 0, round_up(count, f.isa.lanes)).astype(np.int32)
 
-            upper, lower = (_mix(load(line, left), load(line, right), across) for line in lines)
-            return _mix(upper, lower, down)
+            upper, lower = (_lerp(load(line, left), load(line, right), across) for line in lines)
+            return _lerp(upper, lower, down)
 
         writer.write(task.band, blend)
 
 
 def _neighbours(position: Value) -> tuple[Value, Value, Value]:
-    """The pixels on both sides of a position, and the second one's share."""
+    """The pixels on both sides of a position, and the second one's weight."""
     first, second = (x // INTERPOLATION_UNIT for x in (position, position + INTERPOLATION_UNIT - 1))
     return first.astype(np.int64), second.astype(np.int64), position % INTERPOLATION_UNIT
 
 
-def _mix(first: Value, second: Value, share: Value) -> Value:
-    return first * INTERPOLATION_UNIT + (second - first) * share
+def _lerp(first: Value, second: Value, weight: Value) -> Value:
+    return first * INTERPOLATION_UNIT + (second - first) * weight

@@ -13,11 +13,11 @@ from axfuse.runtime.jit import Function, Isa
 @lower_layer.register
 def _lower(layer: Map, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
     epilogue, operands = Epilogue.of(layer.formula, inputs, result, sums=0)
-    return [Launch(Elementwise(epilogue), result.size[0], operands)]
+    return [Launch(MapKernel(epilogue), result.size[0], operands)]
 
 
 @dataclass(frozen=True)
-class Elementwise(Kernel):
+class MapKernel(Kernel):
     epilogue: Epilogue
 
     def emit(self, f: Function, task: Task) -> None:

@@ -7,26 +7,21 @@ import numpy as np
 
 from axfuse.ir.dialects.device.layers import MaxPool
 from axfuse.runtime.emulator.buffers import View
-from axfuse.runtime.emulator.codegen.bands import Band, Pixel
-from axfuse.runtime.emulator.kernel import (
-    Kernel,
-    Launch,
-    Task,
-    lower_layer,
-)
+from axfuse.runtime.emulator.codegen.bands import Band, PixelFormat
+from axfuse.runtime.emulator.kernel import Kernel, Launch, Task, lower_layer
 from axfuse.runtime.jit import Function, Isa, chunks
 
 
 @lower_layer.register
 def _lower(pool: MaxPool, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
     (source,), channels = inputs, result.size[2]
-    band = Band.over(source, pool.window, Pixel(np.int8, channels))
+    band = Band.over(source, pool.window, PixelFormat(np.int8, channels))
     operands = (*band.operands(source, np.full(channels, -128)), result)
-    return [Launch(Maximum(band), band.count, operands)]
+    return [Launch(MaxPoolKernel(band), band.count, operands)]
 
 
 @dataclass(frozen=True)
-class Maximum(Kernel):
+class MaxPoolKernel(Kernel):
     band: Band
 
     def emit(self, f: Function, task: Task) -> None:

@@ -16,11 +16,11 @@ from axfuse.runtime.jit import Function, Isa
 def _lower(layer: Sample, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
     height, width, channels = result.size
     tables = constant(layer.rows), constant(layer.columns), constant(layer.fill)
-    return [Launch(Gather(width, channels), height, (*inputs, *tables, result))]
+    return [Launch(SampleKernel(width, channels), height, (*inputs, *tables, result))]
 
 
 @dataclass(frozen=True)
-class Gather(Kernel):
+class SampleKernel(Kernel):
     width: int
     channels: int
 

@@ -23,7 +23,7 @@ class Dot:
 
     @property
     def shift(self) -> int:
-        """What is added to int8 codes to make them activations."""
+        """The offset that brings int8 values into the activation type's range."""
         return 128 if self.activation is np.uint8 else 0
 
     def __call__(self, total: Value, activations: Value, weights: Value) -> Value:

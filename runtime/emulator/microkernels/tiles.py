@@ -17,7 +17,7 @@ Term: TypeAlias = tuple[Pointer, Pointer]
 UNROLL = 2
 """The unroll factor of the innermost loop."""
 
-SUMS_IN_FLIGHT = 8
+MIN_ACCUMULATORS = 8
 """The independent accumulators that it takes to hide the multiply's latency."""
 
 
@@ -31,8 +31,8 @@ class Tile:
 
     @classmethod
     def covering(cls, isa: Isa, pixels: int, channels: int) -> Self:
-        """The tile that covers so many pixels and output channels in the least time."""
-        # Beside the sums, registers hold the weights, an activation and a product.
+        """The tile that fits the registers and has the lowest cost for an output of this size."""
+        # Besides the accumulators, registers hold the weights, an activation and a product.
         fitting = (
             cls(isa, height, vectors)
             for vectors in range(1, 7)
@@ -47,7 +47,7 @@ class Tile:
     def cost(self, pixels: int, channels: int) -> float:
         products, loads = self.pixels * self.vectors, self.pixels + self.vectors
         tiles = ceil_div(pixels, self.pixels) * ceil_div(channels, self.channels)
-        return tiles * (max(products, loads, SUMS_IN_FLIGHT) + loads / 2)
+        return tiles * (max(products, loads, MIN_ACCUMULATORS) + loads / 2)
 
     def pack(self, weight: Array) -> Array:
         """Put (output channel, term) weights in the order that `multiply` reads them."""
@@ -62,15 +62,15 @@ class Tile:
         terms: Iterable[Term],
         upcoming: Pointer,
         count: int,
-        turn: Index,
-        turns: int,
+        part: Index,
+        parts: int,
     ) -> Iterator[Term]:
-        """Yield the `count` terms, while prefetching part `turn` of `turns` of the next weights.
+        """Yield the `count` terms, while prefetching one of `parts` parts of the next weights.
 
         The tiles that share weights each prefetch a part, which spreads the memory traffic.
         """
-        step = ceil_div(self.channels, turns)
-        position = f.variable(f.index(turn * (count * step)))
+        step = ceil_div(self.channels, parts)
+        position = f.variable(f.index(part * (count * step)))
         for term in terms:
             for offset in range(0, step, CACHE_LINE // 4):
                 (upcoming + position.value + offset).prefetch()

@@ -19,7 +19,7 @@ class _Slice(NamedTuple):
 def place(program: Graph, inputs: Sequence[View], outputs: Sequence[View]) -> dict[Value, View]:
     """A view for every value.
 
-    A layer writes straight into the output, or else the last Concat, that takes all of its result.
+    A layer writes in place into an output that holds all of its result, or else into such a Concat.
     """
     slices = _slices(program)
     views = dict(zip(program.inputs, inputs, strict=True))

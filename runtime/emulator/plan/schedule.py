@@ -12,7 +12,7 @@ from axfuse.runtime.emulator.plan.placement import place
 from axfuse.runtime.jit import Isa
 
 _EPILOGUE_COST = 32
-"""Finishing and storing one element takes about as long as this many multiplications."""
+"""The time of the epilogue and store of one element, in multiplications."""
 
 
 @dataclass(frozen=True)

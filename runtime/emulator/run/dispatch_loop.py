@@ -25,25 +25,25 @@ _PADDING = 2 * CACHE_LINE // 8
 
 
 def counters(phases: int, workers: int) -> NDArray[np.int64]:
-    """A column for each phase. Row 0 counts finished tasks; the others, claims on each range."""
+    """A column for each phase. Row 0 counts finished tasks, and row 1 + w claims on range w."""
     return np.zeros((1 + workers, phases + _PADDING), np.int64)
 
 
 def dispatch(f: Function) -> None:
     """Returns `phases` when this worker is done, or else the phase whose barrier timed out."""
     launches, count, records = f.pointer(np.int64), f.scalar(np.int64), f.pointer(np.int64)
-    phases, share = f.scalar(np.int64), f.pointer(np.int64)
+    phases, thread_limit = f.scalar(np.int64), f.pointer(np.int64)
     finished, bases = f.pointer(np.int64), f.pointer(np.int64)
     own, workers, first_phase = (f.scalar(np.int64) for _ in range(3))
     position, stop = f.variable(first_phase), f.variable(phases)
     with f.repeat_while(lambda: position.value < stop.value):
         phase = position.value
         kernel, bands, blocks, record = (launches[phase % count * 4 + field] for field in range(4))
-        with f.loop(workers) as turn:
-            worker = (own + turn) % workers
+        with f.loop(workers) as distance:
+            worker = (own + distance) % workers
             claims = finished + (worker + 1) * (phases + _PADDING) + phase
             start, end = (bands * blocks * x // workers for x in (worker, worker + 1))
-            with _claimed(f, claims, start // blocks, (end + blocks - 1) // blocks) as band:
+            with _claim_loop(f, claims, start // blocks, (end + blocks - 1) // blocks) as band:
                 first, last = (
                     (start - band * blocks).maximum(0),
                     (end - band * blocks).minimum(blocks),
@@ -51,22 +51,22 @@ def dispatch(f: Function) -> None:
                 with f.when(first < last):
                     f.call(kernel, bases, records + record, phase // count, band, first, last)
                     (finished + phase).atomic_add(last - first)
-        complete = _reaches(f, finished + phase, bands * blocks)
+        complete = _spin_until(f, finished + phase, bands * blocks)
         stop.value = complete.where(phases, phase)
         position.value = complete.where(phase + 1, phase)
-        with f.when(own >= share.atomic_load()):  # Another call needs this helper.
+        with f.when(own >= thread_limit.atomic_load()):  # Free this thread for another call.
             position.value = phases
     f.returns(position.value)
 
 
 @contextmanager
-def _claimed(f: Function, claims: Pointer, first: Value, stop: Value) -> Iterator[Value]:
-    """Loop over the numbers in a range that this worker claims before any other."""
+def _claim_loop(f: Function, claims: Pointer, first: Value, stop: Value) -> Iterator[Value]:
+    """Loop over `first..stop`, claiming each number atomically so that only one worker gets it."""
     number = f.variable(first)
 
     def claim() -> Value:
         number.value = first + claims.atomic_load()
-        with f.when(number.value < stop):  # Test first: a load keeps the line shared.
+        with f.when(number.value < stop):  # A load avoids contention on the cache line.
             number.value = first + claims.atomic_add(f.index(1))
         return number.value < stop
 
@@ -74,8 +74,8 @@ def _claimed(f: Function, claims: Pointer, first: Value, stop: Value) -> Iterato
         yield number.value
 
 
-def _reaches(f: Function, counter: Pointer, goal: Value) -> Value:
-    """Spin for a while, and say whether the counter got there."""
+def _spin_until(f: Function, counter: Pointer, goal: Value) -> Value:
+    """Whether the counter reaches `goal` within `SPINS` spins."""
     spins = f.variable(f.index(0))
     with f.repeat_while(lambda: (counter.atomic_load() < goal) & (spins.value < SPINS)):
         f.pause()

@@ -34,7 +34,7 @@ class NativeSegment:
         schedule = lower(segment, isa)
         self._inputs, self._outputs = segment.inputs, segment.outputs
         addresses, self._arena_size, self._scratch_size = allocate(schedule)
-        # The records hold only the constants' addresses.
+        # The records hold only addresses, so this keeps the constants alive.
         self._constants = [buffer for buffer in addresses if isinstance(buffer, Constant)]
         launches: list[tuple[int, ...]] = []
         records: list[int] = []
@@ -47,15 +47,15 @@ class NativeSegment:
         self._launches, self._records = np.array(launches, np.int64), np.array(records, np.int64)
         self._dispatch = native(dispatch, isa)
         self._phases = len(launches) * segment.inputs[0].shape[0]
-        most_tasks = max(launch.bands * launch.blocks for launch in schedule.launches)
-        self._most_threads = max(1, min(schedule.cost // WORK_PER_THREAD, most_tasks))
+        max_tasks = max(launch.bands * launch.blocks for launch in schedule.launches)
+        self._max_threads = max(1, min(schedule.cost // WORK_PER_THREAD, max_tasks))
         self._idle_workspaces: list[list[NDArray[np.int8]]] = []
 
     def __call__(self, *buffers: Any) -> Any:
         inputs = checked(buffers, self._inputs)
         outputs = [aligned(math.prod(info.shape)).reshape(info.shape) for info in self._outputs]
         with POOL.call() as threads:
-            self._run([*inputs, *outputs], min(threads, self._most_threads))
+            self._run([*inputs, *outputs], min(threads, self._max_threads))
         return as_result(outputs)
 
     def _run(self, arrays: Sequence[NDArray[np.int8]], workers: int) -> None:
@@ -68,7 +68,7 @@ class NativeSegment:
         )
         jobs: list[Callable[[], None]] = [*reversed(others)]
         try:
-            POOL.offer(jobs)
+            POOL.submit(jobs)
             own()
         finally:
             jobs.clear()
@@ -93,7 +93,7 @@ class NativeSegment:
         workers: int,
     ) -> None:
         bases = np.array([0, *map(address_of, memory)], np.int64)
-        tables = self._launches, len(self._launches), self._records, self._phases, POOL.share
+        tables = self._launches, len(self._launches), self._records, self._phases, POOL.thread_limit
         phase = 0
         while (
             phase := self._dispatch(*tables, progress, bases, worker, workers, phase)

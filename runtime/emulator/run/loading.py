@@ -14,7 +14,7 @@ from axfuse.runtime.jit.isa import select_isa
 
 
 def load(segment: DeviceSegment) -> Callable[..., Any]:
-    """A faster `segment`: it is called the same way and gives the same bits, from any thread."""
+    """A thread-safe callable with the arguments and the exact results of `segment`."""
     isa, nodes = select_isa(), segment.program.nodes
     if isa is None:
         return segment

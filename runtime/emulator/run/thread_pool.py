@@ -1,4 +1,4 @@
-"""The helper threads that share a frame with its caller, and how many of them a call may have."""
+"""The pool of helper threads that work on a call beside its caller, divided among the calls."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from axfuse.runtime.context import run_context, run_with
 
 
 def single_threaded() -> AbstractContextManager[None]:
-    """Run this context's frames without helpers, because other threads have frames of their own."""
+    """Use no helper threads in this block. It suits callers that run one frame on each thread."""
     return run_with(single_threaded=True)
 
 
@@ -20,15 +20,15 @@ class ThreadPool:
     """Helpers start when first needed, and block while there is no job."""
 
     def __init__(self) -> None:
-        self.share = np.ones(1, np.int64)
-        """The threads that each call in flight may have. Helpers beyond it leave their frames."""
+        self.thread_limit = np.ones(1, np.int64)
+        """The threads that each call may use. Helpers beyond it leave the dispatch loop."""
         self.reset()
 
     def reset(self) -> None:
         self._callers: set[int] = set()
         self._helpers: list[threading.Thread] = []
         self._jobs: SimpleQueue[list[Callable[[], None]]] = SimpleQueue()
-        self._hiring = threading.Lock()
+        self._spawn_lock = threading.Lock()
 
     @contextmanager
     def call(self) -> Iterator[int]:
@@ -36,24 +36,24 @@ class ThreadPool:
         caller, threads = threading.get_ident(), thread_count()
         try:
             self._callers.add(caller)
-            self.share[0] = share = max(1, threads // len(self._callers))
+            self.thread_limit[0] = share = max(1, threads // len(self._callers))
             context = run_context()
             share = min(share, max(1, threads // context.concurrent_frames))
             yield 1 if context.single_threaded else share
         finally:
             self._callers.discard(caller)
-            self.share[0] = max(1, threads // max(1, len(self._callers)))
+            self.thread_limit[0] = max(1, threads // max(1, len(self._callers)))
 
-    def offer(self, jobs: list[Callable[[], None]]) -> None:
-        """Helpers take jobs from the end of the list. Clearing it withdraws the rest."""
+    def submit(self, jobs: list[Callable[[], None]]) -> None:
+        """Helpers take jobs from the end of the list. Clearing it cancels the rest."""
         if len(self._helpers) < len(jobs):
-            self._hire(len(jobs))
+            self._spawn(len(jobs))
         for _ in range(min(len(jobs), len(self._helpers))):
             self._jobs.put(jobs)
 
-    def _hire(self, count: int) -> None:
-        # A process may be refused a thread, at its limit or at exit. The caller can do without.
-        with self._hiring, suppress(RuntimeError):
+    def _spawn(self, count: int) -> None:
+        # Starting a thread fails at the process's limit or at exit. The caller then works alone.
+        with self._spawn_lock, suppress(RuntimeError):
             while len(self._helpers) < count:
                 helper = threading.Thread(target=self._serve, name="axfuse-helper", daemon=True)
                 helper.start()
@@ -61,7 +61,7 @@ class ThreadPool:
 
     def _serve(self) -> None:
         while True:
-            with suppress(IndexError):  # The job was withdrawn.
+            with suppress(IndexError):  # The job was cancelled.
                 self._jobs.get().pop()()
 
 

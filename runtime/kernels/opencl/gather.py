@@ -12,7 +12,7 @@ import numpy as np
 from axfuse.ir.types import Array
 
 BORDER, PADDING = -1, -2
-"""Positions that select entries 256 and 257 of a table. Where they cross, padding wins."""
+"""Tap positions that select entries 256 and 257 of a table. A pixel with both gets padding."""
 
 TABLE_SIZE = 258
 _GROUP_SIZE = 64
@@ -33,7 +33,7 @@ class Program:
         # Left to choose, some drivers compile again for each group size that they pick.
         limit = self._cl.kernel_work_group_info.WORK_GROUP_SIZE
         self._group = min(_GROUP_SIZE, self._kernel.get_work_group_info(limit, device))
-        self._launching = threading.Lock()  # A kernel holds its arguments until it is enqueued.
+        self._launch_lock = threading.Lock()  # A kernel holds its arguments until it is enqueued.
 
     def gather(self, rows: Array, columns: Array, tables: Array) -> Callable[[Array], Array]:
         """A function from uint8 pixels to an HWC array of the tables' entries.
@@ -44,14 +44,14 @@ class Program:
         shape = len(rows), len(columns), len(tables)
         size = math.prod(shape)
         grid = (size + -size % self._group,), (self._group,)
-        held = [self._upload(x) for x in (rows.astype(np.int32), columns.astype(np.int32), tables)]
+        fixed = [self._upload(x) for x in (rows.astype(np.int32), columns.astype(np.int32), tables)]
 
         def run(pixels: Array) -> Array:
             source, pitch = self._upload(pixels), np.int32(pixels[0].size)
             target = self._cl.Buffer(self._context, self._cl.mem_flags.WRITE_ONLY, size)
-            with self._launching:
+            with self._launch_lock:
                 self._kernel(
-                    self._queue, *grid, source, pitch, target, *held, *map(np.int32, shape)
+                    self._queue, *grid, source, pitch, target, *fixed, *map(np.int32, shape)
                 )
             result = np.empty(shape, tables.dtype)
             self._cl.enqueue_copy(self._queue, result, target)

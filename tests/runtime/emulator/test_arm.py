@@ -41,7 +41,7 @@ _start:
     ldp x2, x3, [x9, 16]
     ldp x4, x5, [x9, 32]
     ldp x6, x7, [x9, 48]
-    bl {walk}
+    bl {dispatch}
     mov x0, 1  // Write the memory to stdout.
     ldr x1, =block0
     ldr x2, =end
@@ -65,7 +65,7 @@ class Arm:
         with patch.object(executable, "native", self.compile):
             run = executable.NativeSegment(segment, NEONDOT)
         self.constants = [constant.data for constant in run._constants]
-        run._dispatch, self.entry = self.walk, run._dispatch.address
+        run._dispatch, self.entry = self.dispatch, run._dispatch.address
         return run_guarded(run, buffers, self.guards)
 
     def compile(self, generate, isa, *settings):
@@ -76,7 +76,7 @@ class Arm:
         (self.folder / f"kernel{number}.o").write_bytes(code)
         return SimpleNamespace(address=number)
 
-    def walk(self, steps, count, records, phases, share, progress, bases, *_):
+    def dispatch(self, launches, count, records, phases, thread_limit, progress, bases, *_):
         blocks = [*self.guards.blocks, *self.constants]
 
         def moved(address):
@@ -86,14 +86,25 @@ class Arm:
             )
 
         tables = {
-            "arguments": ["steps", count, "records", phases, "share", "progress", "bases", 0, 1, 0],
-            "steps": [x for kernel, *rest in steps for x in (f"kernel{kernel}", *rest)],
+            "arguments": [
+                "launches",
+                count,
+                "records",
+                phases,
+                "thread_limit",
+                "progress",
+                "bases",
+                0,
+                1,
+                0,
+            ],
+            "launches": [x for kernel, *rest in launches for x in (f"kernel{kernel}", *rest)],
             "records": [
                 x
                 for base, offset, *strides in records.reshape(-1, 5)
                 for x in (base, offset if base else moved(offset), *strides)
             ],
-            "share": share,
+            "thread_limit": thread_limit,
             "progress": progress.ravel(),
             "bases": [0, *map(moved, bases[1:])],
         }
@@ -102,7 +113,7 @@ class Arm:
             block.tofile(self.folder / f"{i}.bin")
             lines.append(f'.balign 64\nblock{i}: .incbin "{i}.bin"')
         memory = self.execute(
-            "\n".join([DRIVER.format(walk=f"kernel{self.entry}"), *lines, "end:\n"])
+            "\n".join([DRIVER.format(dispatch=f"kernel{self.entry}"), *lines, "end:\n"])
         )
         for block in self.guards.blocks:
             block[:], memory = memory[: block.size], memory[block.size + -block.size % 64 :]

@@ -12,7 +12,7 @@ from axfuse.ir.types import tensor
 from axfuse.runtime import emulator
 from axfuse.runtime.emulator.buffers import Buffer
 from axfuse.runtime.emulator.kernel import generate, lower_layer
-from axfuse.runtime.emulator.kernels.conv.direct import Dense
+from axfuse.runtime.emulator.kernels.conv.direct import Direct
 from axfuse.runtime.emulator.plan.allocation import share_memory
 from axfuse.runtime.emulator.plan.schedule import lower
 from axfuse.runtime.jit.isa import AVX2, AVX512, AVX512VNNI, GENERIC, NEONDOT
@@ -78,7 +78,7 @@ def test_wrong_buffers_are_refused(run, buffers, message):
 
 
 def test_splitting_and_joining_copy_nothing(segment):
-    assert [type(step.kernel) for step in lower(segment, GENERIC).launches] == [Dense] * 3
+    assert [type(step.kernel) for step in lower(segment, GENERIC).launches] == [Direct] * 3
 
 
 def test_a_chain_of_tensors_needs_room_for_two():

@@ -87,7 +87,7 @@ def test_long_frames_are_exact_as_calls_come_and_go(chain, monkeypatch, threads,
 def test_the_caller_finishes_alone_and_a_late_helper_writes_nothing(chain, monkeypatch):
     monkeypatch.setenv("AXFUSE_THREADS", "3")
     late = []
-    monkeypatch.setattr(POOL, "offer", late.extend)
+    monkeypatch.setattr(POOL, "submit", late.extend)
     segment, frames, expected = chain
     result = eager(segment, BEST)(frames[0])
     assert np.array_equal(result, expected[0])
@@ -110,12 +110,12 @@ def test_the_caller_finishes_alone_and_a_late_helper_writes_nothing(chain, monke
 def test_helpers_are_woken_only_when_they_pay(monkeypatch, side, threads, context, helpers):
     monkeypatch.delenv("AXFUSE_ISA", raising=False)
     monkeypatch.setenv("AXFUSE_THREADS", str(threads))
-    offered = []
-    monkeypatch.setattr(POOL, "offer", offered.extend)
+    submitted = []
+    monkeypatch.setattr(POOL, "submit", submitted.extend)
     segment, frame = programs.chain(side)
     with context():
         emulator.load(segment)(frame)
-    assert len(offered) == helpers
+    assert len(submitted) == helpers
 
 
 def test_calls_in_flight_share_the_threads(monkeypatch):
@@ -124,13 +124,13 @@ def test_calls_in_flight_share_the_threads(monkeypatch):
 
     def second_call():
         with POOL.call() as threads:
-            seen.extend((threads, POOL.share[0]))
+            seen.extend((threads, POOL.thread_limit[0]))
 
     with POOL.call() as threads:
         other = threading.Thread(target=second_call)
         other.start()
         other.join()
-        assert (threads, seen, POOL.share[0]) == (4, [2, 2], 4)
+        assert (threads, seen, POOL.thread_limit[0]) == (4, [2, 2], 4)
 
 
 def test_idle_helpers_use_no_cpu_and_ctrl_c_and_exit_are_safe(tmp_path):

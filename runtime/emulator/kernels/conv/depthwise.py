@@ -1,4 +1,4 @@
-"""Depthwise convolutions. Each channel has a lane, whose dot product runs down the window."""
+"""Depthwise convolutions. A lane holds one channel, and its dot product spans window rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
-from axfuse.runtime.emulator.codegen.bands import Band, Pixel
+from axfuse.runtime.emulator.codegen.bands import Band, PixelFormat
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
 from axfuse.runtime.emulator.kernels.conv.direct import folded_bias
@@ -28,9 +28,11 @@ def lower_depthwise(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) 
     _, width, channels = result.size
     pixels = ceil_div(width, ceil_div(width, PIXELS))
     # Shifted to be non-negative, several activations pack into a word without masking.
-    pixel = Pixel(np.int32, round_up(channels, isa.lanes), 0 if dot.activation is np.int8 else 128)
+    pixel = PixelFormat(
+        np.int32, round_up(channels, isa.lanes), 0 if dot.activation is np.int8 else 128
+    )
     band = Band.over(source, conv.window, pixel, column_unit=pixels)
-    epilogue, last = Epilogue.of(conv.formula, others, result)
+    epilogue, epilogue_operands = Epilogue.of(conv.formula, others, result)
     height = round_up(conv.window.kernel[0], dot.group)
     taps = zero_padded(zero_padded(conv.weight[..., 0], height, axis=1), pixel.depth, axis=0)
     words = taps.reshape(pixel.depth, height // dot.group, dot.group, -1).transpose(1, 3, 0, 2)
@@ -39,7 +41,7 @@ def lower_depthwise(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) 
         constant(words.astype(dot.weight)),
         folded_bias(conv, pixel.shift, pixel.depth),
         scratch(np.int32, band.columns * pixel.depth),
-        *last,
+        *epilogue_operands,
     )
     return Launch(Depthwise(band, pixels, epilogue), band.count, operands)
 

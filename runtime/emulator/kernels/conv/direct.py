@@ -1,4 +1,4 @@
-"""Dense convolutions computed directly, as a matrix product over each window."""
+"""Direct convolution: an implicit GEMM over each window, with no im2col buffer."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
-from axfuse.runtime.emulator.codegen.bands import WORD, Band, Pixel
+from axfuse.runtime.emulator.codegen.bands import WORD, Band, PixelFormat
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
 from axfuse.runtime.emulator.microkernels.dot import dot_of
@@ -34,10 +34,10 @@ def lower_direct(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> 
     dot, (source, *others) = dot_of(isa), inputs
     _, width, channels = result.size
     tile = Tile.covering(isa, width, channels)
-    pixel = Pixel(dot.activation, _depth(source.size[2], conv.window, dot.group), dot.shift)
+    pixel = PixelFormat(dot.activation, _depth(source.size[2], conv.window, dot.group), dot.shift)
     band = Band.over(source, conv.window, pixel, column_unit=tile.pixels)
-    epilogue, last = Epilogue.of(conv.formula, others, result)
-    kernel = Dense(band, tile, epilogue)
+    epilogue, epilogue_operands = Epilogue.of(conv.formula, others, result)
+    kernel = Direct(band, tile, epilogue)
     runs = zero_padded(conv.weight, pixel.depth).reshape(channels, -1, kernel.run)
     operands = (
         *band.operands(source, conv.zero_point),
@@ -46,13 +46,13 @@ def lower_direct(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> 
         ),
         folded_bias(conv, dot.shift, round_up(channels, tile.channels)),
         scratch(np.int32, band.columns * tile.channels),
-        *last,
+        *epilogue_operands,
     )
     return Launch(kernel, band.count, operands, ceil_div(channels, tile.channels))
 
 
 def _depth(channels: int, window: Window, group: int) -> int:
-    """Channels are padded to whole words, unless (as for RGB) a window's row is shorter without."""
+    """The packed channels of a pixel: whole words, unless unpadded rows take fewer (as for RGB)."""
     padded, pixels = round_up(channels, group), _run_pixels(window)
     shorter = round_up(pixels * channels, group) < pixels * padded
     return channels if channels < WORD and shorter else padded
@@ -64,8 +64,8 @@ def _run_pixels(window: Window) -> int:
 
 
 @dataclass(frozen=True)
-class Dense(Kernel):
-    """A block of output channels at a time, so that its weights stay in cache for the band."""
+class Direct(Kernel):
+    """Computes a block of output channels at a time, so its weights stay in cache for the band."""
 
     band: Band
     tile: Tile
@@ -91,10 +91,10 @@ class Dense(Kernel):
                 with f.loop(0, band.columns, tile.pixels) as column:
                     terms = self._terms(f, pixels + band.corner(row, column), block)
                     if words * self.epilogue.channels > CACHED_WORDS:
-                        turn = row * across + column // tile.pixels
+                        part = row * across + column // tile.pixels
                         upcoming = block + words * tile.channels
                         terms = tile.prefetching(
-                            f, terms, upcoming, words, turn, band.rows * across
+                            f, terms, upcoming, words, part, band.rows * across
                         )
                     tile.multiply(f, terms, stride, bias + first, sums + column * tile.channels)
                 writer.write(y, sums_reader(sums, first, tile.channels), first=first, count=count)

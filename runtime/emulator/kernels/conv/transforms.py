@@ -29,29 +29,29 @@ class Transform:
 
     @property
     def size(self) -> int:
-        """The inputs along one axis of a patch, and the products."""
+        """The inputs along one axis of a patch, which is also the number of products."""
         return (self.side - 1) * self.stride + 3
 
     def unscaled(self, x: Value) -> Value:
         return x * pow(self.odd_factor, -1, 2**32) >> self.scale_bits
 
 
-def _adjacent_inputs(x: Sequence[Value]) -> list[Value]:
+def _f43_inputs(x: Sequence[Value]) -> list[Value]:
     a, b = x[4] - x[2] * 4, x[3] - x[1] * 4
     c, d = x[4] - x[2], (x[3] - x[1]) * 2
     return [(x[0] - x[2]) * 4 + c, a + b, a - b, c + d, c - d, x[5] - x[3] - d * 2]
 
 
-def _adjacent_outputs(x: Sequence[Value]) -> list[Value]:
+def _f43_outputs(x: Sequence[Value]) -> list[Value]:
     a, b, c, d = x[1] + x[2], x[1] - x[2], x[3] + x[4], x[3] - x[4]
     return [x[0] + a + c, b + d * 2, a + c * 4, b + d * 8 + x[5] * 2]
 
 
-def _small_inputs(x: Sequence[Value]) -> list[Value]:
+def _f23_inputs(x: Sequence[Value]) -> list[Value]:
     return [x[0] - x[2], x[1] + x[2], x[2] - x[1], x[1] - x[3]]
 
 
-def _small_outputs(x: Sequence[Value]) -> list[Value]:
+def _f23_outputs(x: Sequence[Value]) -> list[Value]:
     return [x[0] + x[1] + x[2], x[1] - x[2] - x[3]]
 
 
@@ -68,28 +68,28 @@ def _strided_outputs(x: Sequence[Value]) -> list[Value]:
 
 
 TRANSFORMS = (
-    # F(4, 3) at the points 0, 1, -1, 2, -2 and infinity: 36 products for 144.
+    # F(4, 3) at the points 0, 1, -1, 2, -2 and infinity: 36 products instead of 144.
     Transform(
         stride=1,
         side=4,
         weights=((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 12)),
-        inputs=_adjacent_inputs,
-        outputs=_adjacent_outputs,
+        inputs=_f43_inputs,
+        outputs=_f43_outputs,
         odd_factor=9,
         scale_bits=6,
     ),
-    # F(2, 3) at 0, 1, -1 and infinity: 16 products for 36, from fewer weights.
+    # F(2, 3) at 0, 1, -1 and infinity: 16 products instead of 36, and smaller weights.
     Transform(
         stride=1,
         side=2,
         weights=((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)),
-        inputs=_small_inputs,
-        outputs=_small_outputs,
+        inputs=_f23_inputs,
+        outputs=_f23_outputs,
         odd_factor=1,
         scale_bits=2,
     ),
     # The outer taps meet only even inputs, which is F(4, 2) at 0, 1, -1, 2 and infinity. The
-    # middle tap multiplies the odd inputs as they are: 81 products for 144.
+    # middle tap multiplies the odd inputs as they are: 81 products instead of 144.
     Transform(
         stride=2,
         side=4,

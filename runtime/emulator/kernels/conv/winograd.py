@@ -8,7 +8,7 @@ import numpy as np
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.ir.types import Array
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
-from axfuse.runtime.emulator.codegen.bands import Band, Pixel
+from axfuse.runtime.emulator.codegen.bands import Band, PixelFormat
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
 from axfuse.runtime.emulator.kernels.conv.direct import folded_bias
@@ -26,12 +26,12 @@ PREFETCH_WORDS = 1024
 MEMORY_BOUND_PATCHES = 12
 """With fewer patches than this, loading the weights takes longer than multiplying by them."""
 
-LEAST_SAVING = 48
-"""Transforms pay when each sum needs this many fewer multiplications."""
+MIN_SAVING = 48
+"""The multiplications that each output must save to cover the cost of the transforms."""
 
 
 def best_transform(isa: Isa, conv: Conv, result: View) -> Transform | None:
-    """The fastest one whose result is exact, unless multiplying directly is faster still."""
+    """The fastest transform that is exact for this layer, or None if direct is faster."""
     window = conv.window
     if (window.kernel, window.dilations) != ((3, 3), (1, 1)):
         return None
@@ -51,7 +51,7 @@ def best_transform(isa: Isa, conv: Conv, result: View) -> Transform | None:
         for transform in TRANSFORMS
         if window.strides == (transform.stride, transform.stride)
         and largest_sum << transform.scale_bits < 2**31
-        and products_per_output(transform) <= 9 * depth - LEAST_SAVING
+        and products_per_output(transform) <= 9 * depth - MIN_SAVING
     )
     return min(suitable, key=products_per_output, default=None)
 
@@ -64,9 +64,9 @@ def lower_winograd(
     down, across = ceil_div(height, transform.side), ceil_div(width, transform.side)
     rows = ceil_div(down, max(1, round(down * across / max(PATCHES, across))))
     tile = Tile.covering(isa, rows * across, channels)
-    pixel = Pixel(np.int16, round_up(source.size[2], isa.lanes))
+    pixel = PixelFormat(np.int16, round_up(source.size[2], isa.lanes))
     band = Band.over(source, conv.window, pixel, rows * transform.side, transform.side)
-    epilogue, last = Epilogue.of(conv.formula, others, result)
+    epilogue, epilogue_operands = Epilogue.of(conv.formula, others, result)
     kernel = Winograd(transform, band, tile, epilogue)
     operands = (
         *band.operands(source, conv.zero_point),
@@ -75,13 +75,13 @@ def lower_winograd(
         folded_bias(conv, 0, round_up(channels, tile.channels)),
         scratch(np.int32, kernel.planes * kernel.plane(tile.channels)),
         scratch(np.int32, band.rows * band.columns * tile.channels),
-        *last,
+        *epilogue_operands,
     )
     return Launch(kernel, band.count, operands, ceil_div(channels, tile.channels))
 
 
 def _transformed_weights(transform: Transform, weight: Array) -> Array:
-    """As (output channel, term). They are exact in float32, which multiplies faster than int16."""
+    """An (output channel, term) matrix. float32 is exact here, and faster in NumPy than int16."""
     matrix = np.array(transform.weights, np.float32)
     matrix = np.kron(matrix, matrix)
     return np.array([(matrix @ x.reshape(9, -1)).ravel().astype(np.int16) for x in weight])
@@ -89,9 +89,10 @@ def _transformed_weights(transform: Transform, weight: Array) -> Array:
 
 @dataclass(frozen=True)
 class Winograd(Kernel):
-    """Each patch of outputs has its inputs transformed to one pixel in each of several planes.
+    """Transforms the input, runs one GEMM for each transformed position, and transforms back.
 
-    A plane, as (patch, channel), is then multiplied like a 1x1 convolution.
+    A patch is a Winograd tile of outputs; `Tile` is the register tile. A plane holds one
+    transformed position of every patch, as a (patch, channel) matrix.
     """
 
     transform: Transform
@@ -116,11 +117,11 @@ class Winograd(Kernel):
         pixels, planes = band.fill(f, task), task.array(np.int16)
         weights, bias, products, sums = (task.array(np.int32) for _ in range(4))
         writer = self.epilogue.bind(f, task)
-        self._to_planes(f, pixels, planes)
+        self._transform_inputs(f, pixels, planes)
         for first, count in task.blocks(self.epilogue.channels, tile.channels):
             block = weights + first * (len(self.transform.weights) ** 2 * band.pixel.depth // 2)
             self._multiply(f, planes, block, products)
-            self._to_sums(f, products, bias + first, sums)
+            self._transform_outputs(f, products, bias + first, sums)
             with band.each_row(f, task) as (row, y):
                 line = sums + row * (band.columns * tile.channels)
                 writer.write(y, sums_reader(line, first, tile.channels), first=first, count=count)
@@ -132,7 +133,7 @@ class Winograd(Kernel):
         with f.loop(self.band.rows // side) as i, f.loop(across) as j:
             yield i * across + j, i * side, j * side
 
-    def _to_planes(self, f: Function, pixels: Pointer, planes: Pointer) -> None:
+    def _transform_inputs(self, f: Function, pixels: Pointer, planes: Pointer) -> None:
         band, size, depth = self.band, self.transform.size, self.band.pixel.depth
         for patch, row, column in self._each_patch(f):
             for channel, lanes in chunks(f, depth, 2 * f.isa.lanes):
@@ -143,21 +144,23 @@ class Winograd(Kernel):
 
     def _multiply(self, f: Function, planes: Pointer, weights: Pointer, products: Pointer) -> None:
         tile, depth = self.tile, self.band.pixel.depth
-        words, turns = depth // 2, ceil_div(self.patches, tile.pixels)
+        words, parts = depth // 2, ceil_div(self.patches, tile.pixels)
         size, last = self.transform.size, len(self.transform.weights) - 1
-        with f.loop(size) as down, f.loop(size) as across, f.loop(turns) as turn:
-            plane, patch = down * size + across, turn * tile.pixels
+        with f.loop(size) as down, f.loop(size) as across, f.loop(parts) as part:
+            plane, patch = down * size + across, part * tile.pixels
             matrix = down.minimum(last) * (last + 1) + across.minimum(last)
             x = planes + plane * self.plane(depth) + patch * depth
             w = weights + matrix * (words * tile.channels)
             terms = ((x + i * 2, w + i * tile.channels) for i in counted(f, words, UNROLL))
             fetching = tile.prefetching(
-                f, terms, w + max(words * tile.channels, PREFETCH_WORDS), words, turn, turns
+                f, terms, w + max(words * tile.channels, PREFETCH_WORDS), words, part, parts
             )
             target = products + plane * self.plane(tile.channels) + patch * tile.channels
             tile.multiply(f, fetching, depth, None, target)
 
-    def _to_sums(self, f: Function, products: Pointer, bias: Pointer, sums: Pointer) -> None:
+    def _transform_outputs(
+        self, f: Function, products: Pointer, bias: Pointer, sums: Pointer
+    ) -> None:
         transform, columns, depth = self.transform, self.band.columns, self.tile.channels
         size, lanes = transform.size, f.isa.lanes
         for patch, row, column in self._each_patch(f):
@@ -189,11 +192,11 @@ def _transformed(
     lanes: int,
 ) -> Iterator[tuple[Index, Index, Value]]:
     """Transform down the columns of a square patch, and then along the rows."""
-    halfway = _Grid(f.local(patch.origin.dtype, size * size * lanes), size, lanes)
+    temp = _Grid(f.local(patch.origin.dtype, size * size * lanes), size, lanes)
     with f.loop(size) as column:
         results = transform([patch.at(i, column).load(lanes) for i in range(size)])
         for i, x in enumerate(results):
-            halfway.at(i, column).store(x)
+            temp.at(i, column).store(x)
     with f.loop(len(results)) as row:
-        for j, x in enumerate(transform([halfway.at(row, j).load(lanes) for j in range(size)])):
+        for j, x in enumerate(transform([temp.at(row, j).load(lanes) for j in range(size)])):
             yield row, j, x

@@ -1,7 +1,7 @@
 """A minimal ELF linker for x86-64 Linux, so that a warm cache never has to load LLVM.
 
-Loading LLVM takes longer than onnxruntime needs for a small model's first result. Kernels have
-only PC-relative relocations to their own constants; any other object is left to LLVM.
+Loading LLVM takes longer than onnxruntime needs for a small model's first result. Kernels have only
+PC-relative relocations to their own constants. Any other object file goes to LLVM's linker.
 """
 
 import ctypes
@@ -32,7 +32,7 @@ class _Section(NamedTuple):
 
 
 def load(code: bytes) -> int | None:
-    """Map the object for good and return its one function's address, or None if unsupported."""
+    """Link and map the object, and return its one function's address; None if unsupported."""
     if sys.platform != "linux" or (code[:6], code[18]) != _X86_64_ELF:
         return None
     if not (linked := _linked(code)):
@@ -59,13 +59,13 @@ def _linked(code: bytes) -> tuple[bytes, int] | None:
     for section, content in zip(sections, contents, strict=True):
         if section.kind == _SHT_RELA and section.target in starts:
             for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", content):
-                _, owner, position = symbols[symbol]
-                if kind != _R_X86_64_PC32 or owner not in starts:
+                _, shndx, position = symbols[symbol]
+                if kind != _R_X86_64_PC32 or shndx not in starts:
                     return None
                 place = starts[section.target] + offset
-                struct.pack_into("<i", image, place, starts[owner] + position + addend - place)
+                struct.pack_into("<i", image, place, starts[shndx] + position + addend - place)
     entries = [
-        starts[owner] + at for info, owner, at in symbols if info & 15 == _STT_FUNC and owner
+        starts[shndx] + at for info, shndx, at in symbols if info & 15 == _STT_FUNC and shndx
     ]
     return (bytes(image), entries[0]) if len(entries) == 1 else None
 

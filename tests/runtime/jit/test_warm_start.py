@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from axfuse.runtime.jit import host, llvm, loader
+from axfuse.runtime.jit import elf, host, llvm
 from axfuse.runtime.jit.isa import GENERIC, ISAS
 
 on_x86_linux = pytest.mark.skipif(
@@ -31,7 +31,7 @@ def test_code_finds_its_constants():
         %z = fadd double %y, 0.125
         ret double %z
     }"""
-    address = loader.load(llvm.object_code(text, GENERIC))
+    address = elf.load(llvm.object_code(text, GENERIC))
     assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(address)(3) == 7.625
 
 
@@ -41,7 +41,7 @@ def test_code_that_calls_a_library_is_left_to_llvm():
         %y = call i64 @library(i64 %x)
         ret i64 %y
     }"""
-    assert loader.load(llvm.object_code(text, GENERIC)) is None
+    assert elf.load(llvm.object_code(text, GENERIC)) is None
 
 
 def test_instruction_sets_run_where_llvm_finds_their_features():

@@ -1,7 +1,7 @@
-"""Reduces an image's pixel steps to one bilinear resize and plain addressing.
+"""Folds a chain of image operators into one bilinear resize and an index map.
 
-Swapping red and blue, adding a border and cropping become index arithmetic in the pass that writes
-the result. Steps that don't fit this form run first, as they are.
+Swapping red and blue, adding a border and cropping become index arithmetic in the loop that writes
+the result. Operators that cannot be folded run first, unfused.
 """
 
 from functools import lru_cache
@@ -19,11 +19,11 @@ from axfuse.ir.dialects.vision.scaling import PerChannel
 _SWAPPED = {"RGB": "BGR", "BGR": "RGB", "RGBA": "BGRA", "BGRA": "RGBA"}
 
 
-class Framing(NamedTuple):
-    """A picture of `extent` that shows the image, resized to `size`, at (`left`, `top`).
+class IndexMap(NamedTuple):
+    """An output of `extent` that holds the input image, resized to `size`, at (`left`, `top`).
 
-    A crop can put that corner outside. Channel `c` of the picture is channel `order[c]` of the
-    image, with `fill[c]` around it.
+    A crop can make that offset negative. Output channel `c` reads input channel `order[c]`, and is
+    `fill[c]` outside the image.
     """
 
     size: Extent
@@ -35,13 +35,13 @@ class Framing(NamedTuple):
     top: int = 0
 
 
-class Framer:
+class IndexMapper:
     def __init__(self, chain: ImageChain) -> None:
         self._steps = tuple(step for step in chain.steps if not isinstance(step, PerChannel))
         self._plan = lru_cache(maxsize=256)(self._plan_from)
 
-    def __call__(self, image: Image) -> tuple[Image, Framing] | None:
-        """The image after the steps that must run first, and the others as a framing.
+    def __call__(self, image: Image) -> tuple[Image, IndexMap] | None:
+        """The image after the steps that cannot be folded, and the index map of the others.
 
         None unless the image is uint8 HWC, which the lookup tables need.
         """
@@ -52,28 +52,28 @@ class Framer:
             image, done = ImageChain(self._steps[done:plan]).apply(image), plan
         return image, plan
 
-    def _plan_from(self, first: int, shape: tuple[int, ...], color: str) -> Framing | int:
-        """The framing of the steps from `first` on, or the step up to which they must run."""
+    def _plan_from(self, first: int, shape: tuple[int, ...], color: str) -> IndexMap | int:
+        """The index map of the steps from `first` on, or else the end of those to run unfused."""
         image = labelled(np.broadcast_to(np.uint8(0), shape), color, "HWC")
         channels = range(image.channels)
-        framing = Framing(image.extent, image.extent, color, tuple(channels), (0,) * len(channels))
-        moved = False
+        mapping = IndexMap(image.extent, image.extent, color, tuple(channels), (0,) * len(channels))
+        has_geometry = False
         for number, step in enumerate(self._steps[first:], first):
-            seen = step.read(labelled(image, framing.color, "HWC"))
+            seen = step.read(labelled(image, mapping.color, "HWC"))
             if isinstance(step, ColorConvert):
                 if seen.color not in (step.dst, _SWAPPED.get(step.dst)):
                     return number + 1
-                framing = _converted(framing, step.dst, swap=seen.color != step.dst)
+                mapping = _converted(mapping, step.dst, swap=seen.color != step.dst)
             elif isinstance(step, CenterCrop):
-                framing, moved = _cropped(framing, step), True
+                mapping, has_geometry = _cropped(mapping, step), True
             elif not _is_bilinear(step):
                 # OpenCV's wider filters round differently at a row's end, so order matters.
                 return number + 1
-            elif moved:
+            elif has_geometry:
                 return number
             else:
-                framing, moved = _resized(framing, step), True
-        return framing
+                mapping, has_geometry = _resized(mapping, step), True
+        return mapping
 
 
 def _is_bilinear(step: ImageOperator) -> bool:
@@ -82,23 +82,23 @@ def _is_bilinear(step: ImageOperator) -> bool:
     return isinstance(step, Letterbox)
 
 
-def _converted(framing: Framing, color: str, swap: bool) -> Framing:
-    order, fill = ((*x[2::-1], *x[3:]) if swap else x for x in (framing.order, framing.fill))
-    return framing._replace(color=color, order=order, fill=fill)
+def _converted(mapping: IndexMap, color: str, swap: bool) -> IndexMap:
+    order, fill = ((*x[2::-1], *x[3:]) if swap else x for x in (mapping.order, mapping.fill))
+    return mapping._replace(color=color, order=order, fill=fill)
 
 
-def _cropped(framing: Framing, step: CenterCrop) -> Framing:
-    x, y = step.corner(framing.extent)
-    return framing._replace(extent=step.fixed_extent, left=framing.left - x, top=framing.top - y)
+def _cropped(mapping: IndexMap, step: CenterCrop) -> IndexMap:
+    x, y = step.corner(mapping.extent)
+    return mapping._replace(extent=step.fixed_extent, left=mapping.left - x, top=mapping.top - y)
 
 
-def _resized(framing: Framing, step: ImageOperator) -> Framing:
+def _resized(mapping: IndexMap, step: ImageOperator) -> IndexMap:
     if isinstance(step, Letterbox):
-        left, top, width, height = step.placement(framing.extent)
-        fill = step.fill(len(framing.order))
-        return Framing(
-            (width, height), step.fixed_extent, framing.color, framing.order, fill, left, top
+        left, top, width, height = step.placement(mapping.extent)
+        fill = step.fill(len(mapping.order))
+        return IndexMap(
+            (width, height), step.fixed_extent, mapping.color, mapping.order, fill, left, top
         )
     assert isinstance(step, Resize)
-    size = step.target(framing.extent)
-    return framing._replace(size=size, extent=size)
+    size = step.target(mapping.extent)
+    return mapping._replace(size=size, extent=size)
