@@ -24,7 +24,10 @@ def resize_bytes(pixels: Array, target: Extent, isa: Isa) -> Array:
 
 
 class _Resizer:
-    """Checking the kernel against OpenCV costs several resizes, so it waits for a size to recur."""
+    """Uses the kernel from a size's second frame on, if it matches OpenCV on noise of that size.
+
+    That check costs several resizes, so photos that each have their own size go to OpenCV.
+    """
 
     def __init__(
         self, shape: tuple[int, ...], strides: tuple[int, ...], target: Extent, isa: Isa

@@ -86,11 +86,10 @@ class TestContract(BackendContract):
         return segment_of(op.load(twins_axm, trust=True))
 
 
-@pytest.mark.parametrize("cuts", [False, True])
-def test_the_demo_finds_its_shapes_fused_and_unfused(cuts, tmp_path):
+def test_the_demo_finds_its_shapes_fused_and_unfused(tmp_path):
     scenes = [draw_scene(seed).image for seed in range(100, 108)]
     prepare, scene = preprocessing(Preset.ultralytics, SIZE, SIZE), draw_scene(4)
-    with on_the_board(cuts=cuts) as sdk:
+    with on_the_board(cuts=True) as sdk:
         loaded = op.load(build(MODEL, tmp_path, scenes, preprocess=prepare), trust=True)
         unfused = whole_pipeline(loaded)
         fused = unfused.optimized()

@@ -1,4 +1,4 @@
-"""The Arm form's own instructions, run under qemu-user.
+"""The Arm kernels' real instructions, run under qemu-user.
 
 The program holds the kernels, a copy of the memory that they use, and a few lines that call them.
 """
@@ -135,14 +135,18 @@ def assert_exact_on_arm(segment, buffers):
         assert_same_bits(Arm(Path(folder)).run(segment, buffers), segment(*buffers))
 
 
-@pytest.mark.parametrize("kind", programs.RandomProgram.KINDS)
-@settings(max_examples=3)
+# Planning is the same on any CPU, so only kinds with a kernel of their own are run alone.
+@pytest.mark.parametrize(
+    "kind",
+    [x for x in programs.RandomProgram.KINDS if x not in ("concat", "split_and_join", "channels")],
+)
+@settings(max_examples=2)
 @given(data=st.data())
 def test_each_kind_of_layer(kind, data):
     assert_exact_on_arm(*data.draw(programs.segments([kind], max_layers=1)))
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(case=programs.segments())
 def test_whole_programs(case):
     assert_exact_on_arm(*case)

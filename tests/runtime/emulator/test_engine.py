@@ -108,7 +108,7 @@ def test_layers_of_one_shape_share_a_kernel():
     ],
     ids=["avx512vnni", "avx512", "avx2", "neondot"],
 )
-def test_each_form_compiles_to_its_dot_product(isa, instruction, depthwise):
+def test_each_instruction_set_compiles_to_its_dot_product(isa, instruction, depthwise):
     conv = programs.conv(np.random.default_rng(0), 67, 67, Window((3, 3)), depthwise=depthwise)
     (step,) = lower(programs.single_layer(conv, (1, 22, 22, 67)), isa).launches
     assert re.search(instruction, assembly(generate, isa, step.kernel))

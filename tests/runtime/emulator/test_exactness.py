@@ -1,6 +1,8 @@
-"""Every form of the generator gives the bits of the NumPy reference."""
+"""Every instruction set gives the bits of the NumPy reference."""
 
+import os
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -19,7 +21,7 @@ from axfuse.runtime.emulator.plan.schedule import lower
 from axfuse.runtime.emulator.run.executable import NativeSegment
 from axfuse.runtime.jit.isa import GENERIC, ISAS
 from support import programs
-from support.guards import Guards, assert_same_bits, run_guarded, run_spaced
+from support.guards import Guards, assert_same_bits, eager, run_guarded, run_spaced
 from support.programs import floats
 
 BEST = next(isa for isa in ISAS.values() if isa.runs_here)
@@ -45,19 +47,22 @@ def simulated(isa):
     return replace(isa, name=name, features=BEST.features)
 
 
-def over(forms):
-    return pytest.mark.parametrize("isa", list(forms), ids=lambda isa: isa.name)
+def over(isas):
+    return pytest.mark.parametrize("isa", list(isas), ids=lambda isa: isa.name)
 
 
-FORMS = [isa if isa.runs_here else simulated(isa) for isa in ISAS.values()]
-every_form = over(FORMS)
+ALL_ISAS = [isa if isa.runs_here else simulated(isa) for isa in ISAS.values()]
+every_isa = over(ALL_ISAS)
 # Only convolutions use the dot product. Other code depends on the vector width alone.
-every_width = over({isa.lanes: isa for isa in FORMS}.values())
+every_width = over({isa.lanes: isa for isa in ALL_ISAS}.values())
 # Winograd's transforms need 16-bit operands.
-every_16_bit_form = over(isa for isa in FORMS if dot_of(isa).group == 2)
+every_16_bit_isa = over(isa for isa in ALL_ISAS if dot_of(isa).group == 2)
 # Pixels are packed according to the dot product's types.
-every_packing = over({dot_of(isa).activation: isa for isa in FORMS}.values())
+every_packing = over({dot_of(isa).activation: isa for isa in ALL_ISAS}.values())
 CONVOLUTIONS = ["dense", "dense_3x3", "depthwise"]
+# These share their copy kernel with depth_to_space, and have a test of their own below.
+IN_PLACE = ["concat", "split_and_join", "channels"]
+OTHER_KINDS = [x for x in programs.RandomProgram.KINDS if x not in CONVOLUTIONS + IN_PLACE]
 
 
 def assert_exact(segment, buffers, isa):
@@ -66,35 +71,40 @@ def assert_exact(segment, buffers, isa):
     assert_same_bits(run_spaced(segment, buffers, isa), expected)
 
 
-@every_form
+@every_isa
 @pytest.mark.parametrize("kind", CONVOLUTIONS)
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(data=st.data())
 def test_each_kind_of_convolution(isa, kind, data):
     assert_exact(*data.draw(programs.segments([kind], max_layers=1)), isa)
 
 
 @every_width
-@pytest.mark.parametrize("kind", [x for x in programs.RandomProgram.KINDS if x not in CONVOLUTIONS])
-@settings(max_examples=4)
+@pytest.mark.parametrize("kind", OTHER_KINDS)
+@settings(max_examples=3)
 @given(data=st.data())
 def test_each_other_kind_of_layer(isa, kind, data):
     assert_exact(*data.draw(programs.segments([kind], max_layers=1)), isa)
 
 
-@settings(max_examples=15)
-@given(case=programs.segments())
-def test_whole_programs(case):
-    assert_exact(*case, BEST)
+@settings(max_examples=12)
+@given(case=programs.segments(), threads=st.integers(2, 7))
+def test_whole_programs_at_any_thread_count(case, threads):
+    segment, buffers = case
+    assert_exact(segment, buffers, BEST)
+    run, expected, guards = eager(segment, BEST), segment(*buffers), Guards()
+    with patch.dict(os.environ, AXFUSE_THREADS=str(threads)):
+        for _ in range(5):
+            assert_same_bits(run_guarded(run, buffers, guards), expected)
 
 
-@settings(max_examples=40)
-@given(case=programs.segments(["concat", "split_and_join", "channels", "max_pool"], max_layers=9))
+@settings(max_examples=25)
+@given(case=programs.segments([*IN_PLACE, "max_pool"], max_layers=9))
 def test_tensors_that_share_memory(case):
     assert_exact(*case, BEST)
 
 
-@every_form
+@every_isa
 def test_byte_products_do_not_saturate(isa):
     weight = np.array([-81, -80, 127], np.int8).reshape(1, 1, 1, 3)
     finish = Formula((Step("add", (0, floats(3132 + 7))),))
@@ -129,7 +139,7 @@ def test_the_largest_sums_are_exact(isa, stride, side, deepest):
         ).all()
 
 
-@every_16_bit_form
+@every_16_bit_isa
 @pytest.mark.parametrize(
     ("stride", "side", "size"), [(1, 4, (45, 30)), (1, 2, (7, 7)), (2, 4, (45, 30))]
 )

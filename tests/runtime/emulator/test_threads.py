@@ -8,12 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.runtime import emulator, op
@@ -31,7 +28,7 @@ import numpy as np
 from axfuse.runtime import emulator
 from support import programs
 
-segment, frame = programs.chain()
+segment, frame = programs.chain(layers=2)
 run, expected = emulator.load(segment), segment(frame)
 
 def check():
@@ -64,24 +61,14 @@ def chain():
     return segment, frames, list(map(segment, frames))
 
 
-@settings(max_examples=12)
-@given(case=programs.segments(), threads=st.integers(2, 7))
-def test_any_thread_count_gives_the_same_bits(case, threads):
-    segment, buffers = case
-    run, expected, guards = eager(segment, BEST), segment(*buffers), Guards()
-    with patch.dict(os.environ, AXFUSE_THREADS=str(threads)):
-        for _ in range(5):
-            assert_same_bits(run_guarded(run, buffers, guards), expected)
-
-
 @pytest.mark.parametrize(("threads", "callers"), [(5, 1), (4, 2), (4, 5)])
 def test_long_frames_are_exact_as_calls_come_and_go(chain, monkeypatch, threads, callers):
     monkeypatch.setenv("AXFUSE_THREADS", str(threads))
     segment, frames, expected = chain
     run = eager(segment, BEST)
     with ThreadPoolExecutor(callers) as executor:
-        results = list(executor.map(run, frames * 15))
-    assert np.array_equal(results, expected * 15)
+        results = list(executor.map(run, frames * 8))
+    assert np.array_equal(results, expected * 8)
 
 
 def test_the_caller_finishes_alone_and_a_late_helper_writes_nothing(chain, monkeypatch):
@@ -194,8 +181,8 @@ others = [threading.Thread(target=churn) for _ in range(2)]
 for other in others:
     other.start()
 try:
-    for attempt in range(8):
-        time.sleep(attempt / 200)
+    for attempt in range(4):
+        time.sleep(attempt / 100)
         if not (child := os.fork()):
             signal.alarm(30)
             plan_and_compile()

@@ -1,10 +1,11 @@
-import subprocess
-import sys
+import runpy
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from axfuse.runtime.jit import cache
+from axfuse.runtime.jit import native as jit
 from axfuse.runtime.jit.isa import GENERIC
 from axfuse.runtime.jit.native import native
 
@@ -27,10 +28,14 @@ def entries(tmp_path, monkeypatch):
     return tmp_path / "cache" / "kernels"
 
 
-def test_a_new_process_generates_only_what_is_damaged_or_changed(entries, tmp_path):
+def test_only_what_is_damaged_or_changed_is_generated_again(entries, tmp_path, monkeypatch, capsys):
     def run(script):
+        """As in a new process, which has linked nothing and read no source."""
+        monkeypatch.setattr(jit, "_linked", {})
+        jit._source_digest.cache_clear()
         (tmp_path / "script.py").write_text(script)
-        return subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True).strip()
+        runpy.run_path(str(tmp_path / "script.py"))
+        return capsys.readouterr().out.strip()
 
     assert run(SCRIPT) == "generated generated 41 42"
     damaged = next(entries.iterdir())
@@ -52,6 +57,18 @@ def test_a_damaged_entry_is_a_miss(entries, damage):
     assert sorted(path.name for path in entries.iterdir()) == ["a", "b"]
     (entries / "a").write_bytes(damage((entries / "a").read_bytes(), (entries / "b").read_bytes()))
     assert [cache.read("a"), cache.read("b")] == [None, b"second\ncode"]
+
+
+def test_a_reader_never_sees_half_of_a_racing_write(entries):
+    content = bytes(1 << 20)
+
+    def write_and_read(_):
+        cache.write("a", content)
+        return cache.read("a") == content
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(write_and_read, range(32)))
+    assert [path.name for path in entries.iterdir()] == ["a"]
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(entries):

@@ -2,7 +2,6 @@ import ctypes
 import platform
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -51,16 +50,15 @@ def test_instruction_sets_run_where_llvm_finds_their_features():
 
 
 @on_x86_linux
-def test_two_processes_fill_a_cache_that_a_third_uses_without_llvm(demo_axm, tmp_path, monkeypatch):
+def test_a_second_process_starts_without_llvm(demo_axm, tmp_path, monkeypatch):
     monkeypatch.setenv("AXFUSE_CACHE_DIR", str(tmp_path))
 
     def run(model):
         return subprocess.check_output([sys.executable, "-c", FIRST_RESULT, model]).split()
 
-    with ThreadPoolExecutor(2) as pool:
-        (first, _), (second, _) = pool.map(run, [demo_axm] * 2)
-    assert run(demo_axm) == [first, b"False"]
-    assert first == second
+    result, loaded_llvm = run(demo_axm)
+    assert loaded_llvm == b"True"
+    assert run(demo_axm) == [result, b"False"]
 
 
 @on_x86_linux

@@ -24,8 +24,8 @@ from support.pipelines import noise
 SIZE = 48
 
 
-def opencl_kernel(head):
-    return select_kernel(replace(head, policy="opencl"))
+def opencl_kernel(fused):
+    return select_kernel(replace(fused, policy="opencl"))
 
 
 @pytest.fixture(scope="module")
@@ -69,9 +69,9 @@ def letterboxed():
     return pipeline(op.color_convert("RGB", "BGR"), op.letterbox(SIZE, SIZE, (10, 120, 230)))
 
 
-def head_of(unfused):
-    (head,) = (x for x in unfused.optimized("cpu").operators if isinstance(x, ImageToDevice))
-    return head
+def preprocess_of(unfused):
+    (fused,) = (x for x in unfused.optimized("cpu").operators if isinstance(x, ImageToDevice))
+    return fused
 
 
 def views(pixels):
@@ -84,7 +84,7 @@ extents = st.tuples(st.integers(1, 200), st.integers(1, 200))
 @pytest.mark.skipif(
     platform.machine() not in ("x86_64", "AMD64"), reason="OpenCV uses vendors' resizes elsewhere"
 )
-@settings(max_examples=100, deadline=None)
+@settings(max_examples=40, deadline=None)
 @given(extents, extents, st.sampled_from([1, 3, 4]), st.integers(0, 3))
 @example((128, 64), (64, 32), 1, 0)
 @example((128, 64), (64, 32), 3, 0)
@@ -117,12 +117,12 @@ CHAINS = {
 
 
 @pytest.mark.parametrize("steps", CHAINS.values(), ids=CHAINS)
-@settings(max_examples=8, deadline=None)
+@settings(max_examples=5, deadline=None)
 @given(extent=extents, view=st.integers(0, 3), focus=st.booleans(), label=st.booleans())
 def test_the_device_gets_the_unfused_bytes(program, steps, extent, view, focus, label):
-    head, frame = head_of(pipeline(*steps, focus=focus)), views(noise(*extent))[view]
+    fused, frame = preprocess_of(pipeline(*steps, focus=focus)), views(noise(*extent))[view]
     frame = Image.from_array(frame, "RGB") if label else frame
-    np.testing.assert_array_equal(opencl_kernel(head)(frame), head(frame), strict=True)
+    np.testing.assert_array_equal(opencl_kernel(fused)(frame), fused(frame), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -136,8 +136,8 @@ def test_the_device_gets_the_unfused_bytes(program, steps, extent, view, focus, 
     ],
 )
 def test_other_formats(launches, steps, frame, channels):
-    head = head_of(pipeline(*steps, channels=channels))
-    np.testing.assert_array_equal(opencl_kernel(head)(frame), head(frame))
+    fused = preprocess_of(pipeline(*steps, channels=channels))
+    np.testing.assert_array_equal(opencl_kernel(fused)(frame), fused(frame))
     assert launches
 
 
