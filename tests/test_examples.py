@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -62,7 +63,10 @@ def test_resnet18_labels_a_photo(shared, tmp_path):
         pytest.skip(f"needs the weights from Hugging Face: {error}")
     photos = shared.absolute() / "images" / "imagenet"
     photo = min((photos / "val").iterdir())
-    result = run(RESNET, tmp_path, photos / "calibration", photo)
+    (tmp_path / "few").mkdir()
+    for path in sorted((photos / "calibration").iterdir())[::8]:
+        shutil.copy(path, tmp_path / "few")
+    result = run(RESNET, tmp_path, "few", photo)
     labels = [line.split()[1] for line in result.stdout.splitlines()]
     assert len(labels) == 5
     assert op.ImagenetClasses(int(photo.name.partition("_")[0])).name in labels

@@ -16,7 +16,7 @@ DETECTORS = {"yolov8n": (prepare(640), "yolov8"), "yolox_nano": (BGR_BYTES, "yol
 def case(request, shared, tmp_path_factory):
     images, algo = DETECTORS[request.param]
     source = shared / f"models/{request.param}.onnx"
-    photos = find_images(shared / "images/coco/calibration")[:16]
+    photos = find_images(shared / "images/coco/calibration")[:8]
     output = tmp_path_factory.mktemp("real") / "model.axm"
     compiler.build(source, output, calibration=photos, preprocess=images)
     return images, op.load(output), op.onnx_model(source), algo

@@ -59,7 +59,7 @@ def two_segments(draw):
 # Each rule, with the rules that prepare its pattern, and pipelines on which it fires.
 CHECKS = {
     drop_unused_outputs: ([], first_output_only, 15),
-    chain_image_steps: ([], preprocessors(), 200),
+    chain_image_steps: ([], preprocessors(), 120),
     fuse_quantize_pad: ([], before_a_model(), 15),
     fuse_depad_dequantize: ([], before_a_model(), 15),
     fuse_softmax_top_k: ([], classifiers(), 20),

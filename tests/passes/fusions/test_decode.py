@@ -18,9 +18,10 @@ FORMS = [
     *(
         Yolo(per_level=a, split=b, transposed=c, bins=4)
         for a, b, c in itertools.product(FLAGS, FLAGS, FLAGS)
+        if a ^ b ^ c  # These four hold every pair of choices.
     ),
     *(Yolo(expectation=how, classes=n) for n, how in enumerate(EXPECTATIONS, 1)),
-    Yolo(width=96, height=160, classes=80),
+    Yolo(width=64, height=96, classes=80),
     Yolo(width=32, height=32, classes=17),  # As many columns as anchors.
     *(Yolo(task=task, per_level=x, split=x) for task in ("pose", "segment") for x in FLAGS),
     *(

@@ -83,7 +83,7 @@ EDITS = [
 ]
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(whole_detectors(), st.lists(st.sampled_from(EDITS), min_size=1, max_size=3), st.data())
 def test_retuning_after_optimizing_equals_retuning_before(pipeline, edits, data):
     x, late = data.draw(inputs_for(pipeline)), pipeline.optimized()

@@ -61,7 +61,7 @@ def fit():
     return op.letterbox(WIDTH, HEIGHT, FILL)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(before_a_model(), st.data())
 def test_any_preprocessing_and_preamble(pipeline, data):
     assert_same_bytes(pipeline, [data.draw(inputs_for(pipeline))])

@@ -1,9 +1,9 @@
+import errno
 import io
+import multiprocessing
 import os
 import signal
 import struct
-import subprocess
-import sys
 import tracemalloc
 import zipfile
 
@@ -149,28 +149,31 @@ def test_a_manifest_cannot_exhaust_the_parser(text, message):
 
 
 @posix
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("folder", [False, True], ids=["file", "folder"])
 @pytest.mark.parametrize("fault", ["kill", "full disk"])
 def test_an_interrupted_write_leaves_the_old_content_whole(tmp_path, fault, folder):
-    faults = {
-        "kill": "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)",
-        "full disk": "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))",
-    }
-    old = tmp_path / "out" / "a" if folder else tmp_path / "out"
-    archive.write_file(old, b"old")
-    code = (
-        "import os, pathlib, resource, signal\n"
-        "from axfuse.runtime.formats.archive import write_file, write_folder\n"
-        f"{faults[fault]}\npath, new = pathlib.Path('out'), bytes(5000)\n"
-        + ("write_folder(path, {'a': new})" if folder else "write_file(path, new)")
-    )
-    run = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    import resource
+
+    def write():
+        if fault == "kill":
+            os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        else:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        try:
+            archive.write_folder(path, {"a": new}) if folder else archive.write_file(path, new)
+        except OSError as error:
+            os._exit(error.errno)
+
+    path, new = tmp_path / "out", bytes(5000)
+    archive.write_file(old := path / "a" if folder else path, b"old")
+    child = multiprocessing.get_context("fork").Process(target=write)
+    child.start()
+    child.join(60)
     assert old.read_bytes() == b"old"
-    if fault == "kill":
-        assert run.returncode == -signal.SIGKILL
-    else:
-        assert b"File too large" in run.stderr
-        assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    assert child.exitcode == (-signal.SIGKILL if fault == "kill" else errno.EFBIG)
+    if fault == "full disk":
+        assert list(tmp_path.iterdir()) == [path]
 
 
 @posix

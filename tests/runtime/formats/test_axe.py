@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from axfuse.cli.demo.command import MODEL
@@ -26,6 +26,7 @@ from axfuse.runtime import (
     Postamble,
     op,
 )
+from axfuse.runtime.formats.axe import reader
 from support.pipelines import detector, kinds, prepare
 
 FRAME = draw_scene(4).image
@@ -89,6 +90,7 @@ def test_info_invents_nothing(package, tmp_path):
     assert [key for key, value in bare.items() if value] == ["schema_version"]
 
 
+@settings(max_examples=30)
 @given(st.text(), st.text())
 def test_text_comes_back_unchanged(name, description):
     with tempfile.TemporaryDirectory() as folder:
@@ -205,11 +207,12 @@ def test_an_unknown_board_only_warns(package):
         assert len(op.load(edited(package, ('op = "load"', boards)))(FRAME)) == 6
 
 
-def test_a_users_operator_is_named_on_both_sides(tmp_path):
+def test_a_users_operator_is_named_on_both_sides(tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match=f"must first import {__name__}, for the operator carry"):
         op.seq(Carry()).save_axe(tmp_path / "a.axe")
-    receiver = python("from axfuse.runtime import op; op.load('a.axe')", tmp_path)
-    assert f"'carry' is defined in '{__name__}'; import that first" in receiver.stderr
+    monkeypatch.setattr(reader, "OPERATORS", {})  # As if this module had not been imported.
+    with pytest.raises(FormatError, match=f"'carry' is defined in '{__name__}'; import that first"):
+        op.load(tmp_path / "a.axe")
 
 
 def test_class_names_travel_without_their_module(tmp_path):

@@ -6,6 +6,7 @@ import sys
 import weakref
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from dataclasses import replace
 
 import numpy as np
@@ -107,9 +108,12 @@ def test_equal_compilations_give_equal_bytes_in_any_folder_and_process(tmp_path)
         "x = numpy.random.default_rng(0).random((1, 3, 160, 160), numpy.float32)\n"
         "compiler.build(pathlib.Path('m.onnx').absolute(), 'm.axm', calibration=[x])"
     )
-    for seed in "12":
-        (folder := tmp_path / seed).mkdir()
-        shutil.copy(MODEL, folder / "m.onnx")
-        environment = os.environ | {"PYTHONHASHSEED": seed}
-        subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, check=True)
-    assert (tmp_path / "1/m.axm").read_bytes() == (tmp_path / "2/m.axm").read_bytes()
+    for name in ("here", "elsewhere"):
+        (tmp_path / name).mkdir()
+        shutil.copy(MODEL, tmp_path / name / "m.onnx")
+    with chdir(tmp_path / "here"):
+        exec(code, {})
+    environment = os.environ | {"PYTHONHASHSEED": "7"}
+    command = [sys.executable, "-c", code]
+    subprocess.run(command, cwd=tmp_path / "elsewhere", env=environment, check=True)
+    assert (tmp_path / "here/m.axm").read_bytes() == (tmp_path / "elsewhere/m.axm").read_bytes()
