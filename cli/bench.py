@@ -10,6 +10,7 @@ import typer
 
 from axfuse.cli import options
 from axfuse.cli.demo.scenes import draw_scene
+from axfuse.cli.plugins import load_plugins
 from axfuse.cli.presets import fullest_pipeline
 from axfuse.cli.terminal import announce, say, say_json
 from axfuse.ir.dialects.vision.image import Image
@@ -32,15 +33,17 @@ def bench_file(
     preset: options.PresetOption = None,
     trust: options.Trust = False,
     as_json: options.AsJson = False,
+    plugin: options.Plugin = None,
 ) -> None:
     """Time each step for one frame, unfused and fused.
 
     On the emulator, device time is this CPU's, and says nothing of a chip.
     """
+    fusions = load_plugins(plugin).fusions
     pipeline = fullest_pipeline(op.load(file, trust=trust), preset)
     title, inputs = _inputs(pipeline, image)
     times: dict[str, Any] = {}
-    for key, variant in (("unfused", pipeline), ("fused", pipeline.optimized())):
+    for key, variant in (("unfused", pipeline), ("fused", pipeline.optimized(extra=fusions))):
         announce(f"Timing {runs} {key} runs")
         times[key] = measure(variant, inputs, runs)
     if as_json:

@@ -1,11 +1,12 @@
 """`axfuse check`."""
 
+from dataclasses import replace
 from typing import Any
 
 from axfuse import compiler
 from axfuse.cli import options
 from axfuse.cli.metadata import literal
-from axfuse.cli.source import Source
+from axfuse.cli.source import Source, editing
 from axfuse.cli.terminal import announce, say, say_json
 from axfuse.compiler.placement import Placement
 
@@ -16,22 +17,31 @@ def check_model(
     keep_on_host: options.KeepOnHost = None,
     target: options.Target = "emulator",
     as_json: options.AsJson = False,
+    plugin: options.Plugin = None,
+    outputs: options.Outputs = None,
+    dump_ir: options.DumpIr = None,
+    explain: options.Explain = False,
 ) -> None:
     """Say what would run on the device, and why each other node stays on the host.
 
     It needs no photos, and writes nothing.
     """
-    source = Source(model)
+    source = Source(model, editing(plugin, outputs))
     shapes = _exported_size(source) | options.parse_shapes(input_shape or (), source.inputs)
-    config = compiler.CompilerConfig(
-        input_shapes=shapes, keep_on_host=keep_on_host or (), target=target
+    config = replace(
+        source.config,
+        dump_ir=dump_ir,
+        input_shapes=shapes,
+        keep_on_host=keep_on_host or (),
+        target=target,
     )
     announce(f"Partitioning {model}")
-    placement = compiler.check(model, config)
+    placement = compiler.check(source.model, config)
+    rules = placement.explain().split("\n") if explain else []
     if as_json:
-        say_json(_as_data(placement))
+        say_json(_as_data(placement) | ({"rules": rules} if explain else {}))
     else:
-        say(*str(placement).split("\n"))
+        say(*str(placement).split("\n"), *rules)
 
 
 def _exported_size(source: Source) -> dict[str, tuple[int, ...]]:

@@ -15,10 +15,10 @@ import typer
 from axfuse import compiler
 from axfuse.cli import options, presets
 from axfuse.cli.model_summary import describe_model, partition_line, range_lines
-from axfuse.cli.presets import PIPELINE_KEY, PRESET_KEY, Preset
+from axfuse.cli.presets import CUT_KEY, PIPELINE_KEY, PRESET_KEY, Preset
 from axfuse.cli.recipe import Recipe, read_recipe
 from axfuse.cli.results import as_data
-from axfuse.cli.source import Source
+from axfuse.cli.source import Source, editing
 from axfuse.cli.terminal import announce, say, say_json, waiting
 from axfuse.compiler.api import QuantizedModel
 from axfuse.compiler.calibration.samples import list_folder
@@ -59,6 +59,10 @@ def compile_model(
         typer.Option(metavar="FILE.html", help="Also write a page that compares int8 with float."),
     ] = None,
     as_json: options.AsJson = False,
+    plugin: options.Plugin = None,
+    outputs: options.Outputs = None,
+    dump_ir: options.DumpIr = None,
+    explain: options.Explain = False,
 ) -> None:
     """Compile a model to int8 for the accelerator.
 
@@ -77,10 +81,15 @@ def compile_model(
     if not images.is_dir():
         raise ValueError(f"there is no folder {images}; --images takes a folder of typical photos")
     is_package = output.suffix.lower() == ".axe"
-    source, samples = Source(model), list_folder(images)
+    source, samples = Source(model, editing(plugin, outputs)), list_folder(images)
     shapes = options.parse_shapes(input_shape or (), source.inputs)
-    config = compiler.CompilerConfig(
-        input_shapes=shapes, keep_on_host=keep_on_host or (), effort=effort, target=target
+    config = replace(
+        source.config,
+        dump_ir=dump_ir,
+        input_shapes=shapes,
+        keep_on_host=keep_on_host or (),
+        effort=effort,
+        target=target,
     )
     if samples[0].suffix.lower() != ".npy":
         recipe, notes = _plan(source, shapes, preset, pipeline, samples[0])
@@ -97,7 +106,7 @@ def compile_model(
 
     announce(f"Compiling {model}")
     prepare = recipe.before.optimized() if recipe else None
-    quantized = compiler.quantize(model, samples, config, prepare)
+    quantized = compiler.quantize(source.model, samples, config, prepare)
     if recipe and is_package:
         compiled = CompiledModel(quantized.model, file=f"{output.stem}.axm")
         recipe.around(compiled).save_axe(output, name=output.stem)
@@ -105,6 +114,8 @@ def compile_model(
         axm.write(quantized.model, output)
     summary = {"output": output, "report": report, "samples": len(samples), "prepared": prepared}
     summary |= _summary(quantized)
+    if explain and quantized.placement:
+        summary["rules"] = quantized.placement.explain().split("\n")
     if not as_json:
         say(*_as_lines(summary))  # The model is ready, however long its report takes.
     if report:
@@ -144,6 +155,8 @@ def _plan(
     inputs = [x.with_shape(shapes.get(name, x.shape)) for name, x in source.inputs.items()]
     size = presets.input_size(inputs, source.metadata)
     before = presets.preprocessing(preset, *size)
+    if source.config.outputs:
+        return Recipe(before, []), {PRESET_KEY: preset.value, CUT_KEY: "true"}
     outputs = source.operator(before(read_image(photo)))
     given = list(map(np.shape, outputs if isinstance(outputs, tuple) else [outputs]))
     after = presets.postprocessing(preset, source.operator, size, source.metadata, given)
@@ -187,4 +200,4 @@ def _as_lines(summary: Mapping[str, Any]) -> list[str]:
             f"worst error: {worst['snr_db']:.1f} dB signal to noise, at most "
             f"{worst['largest']:.3g} from float, in {worst['where']}"
         )
-    return [*lines, f"wrote {summary['output']}"]
+    return [*summary.get("rules", ()), *lines, f"wrote {summary['output']}"]

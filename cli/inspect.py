@@ -12,6 +12,7 @@ from axfuse.cli.model_summary import (
     range_lines,
     tensor_line,
 )
+from axfuse.cli.plugins import load_plugins
 from axfuse.cli.presets import fullest_pipeline
 from axfuse.cli.terminal import say, say_json
 from axfuse.runtime import op
@@ -23,13 +24,18 @@ _WIDTH = 100
 
 
 def inspect_file(
-    file: options.CompiledFile, trust: options.Trust = False, as_json: options.AsJson = False
+    file: options.CompiledFile,
+    trust: options.Trust = False,
+    as_json: options.AsJson = False,
+    plugin: options.Plugin = None,
+    explain: options.Explain = False,
 ) -> None:
     """Show a file's inputs, outputs, partition and metadata, and what fusion does to its steps."""
+    fusions = load_plugins(plugin).fusions
     pipeline = op.load(file, trust=trust)
     try:
         pipeline = fullest_pipeline(pipeline)
-        fused = pipeline.optimized()
+        fused = pipeline.optimized(extra=fusions)
     except ValueError as error:  # A file that won't run is the one most worth looking into.
         warnings.warn(f"its pipeline cannot run: {error}", stacklevel=1)
         fused = None
@@ -40,6 +46,8 @@ def inspect_file(
         "fused": _steps(fused) if fused else [],
         "fusion": fused.explain().split("\n") if fused else [],
     }
+    if explain and fused:
+        about["graph"] = str(fused.graph).split("\n")
     if as_json:
         say_json(about)
     else:
@@ -67,6 +75,7 @@ def _as_lines(about: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"  {step}" for step in about[key])
     yield "fusion"
     yield from (f"  {line}" for line in about["fusion"])
+    yield from about.get("graph", ())
 
 
 def _model_lines(model: Mapping[str, Any]) -> Iterator[str]:

@@ -26,6 +26,20 @@ KeepOnHost = Annotated[
     typer.Option(metavar="GLOB", help="Nodes that stay in float on the host. Repeatable."),
 ]
 Target = Annotated[str, typer.Option(metavar="NAME", help="The back end; see axfuse devices.")]
+Plugin = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE.py|MODULE", help="Your own operators and passes. Repeatable."),
+]
+Outputs = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TENSOR,...", help="Cut the model at these tensors. Repeatable."),
+]
+DumpIr = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Write the graph there after each pass.")
+]
+Explain = Annotated[
+    bool, typer.Option("--explain", help="Say which rules fired or declined, and why.")
+]
 Trust = Annotated[bool, typer.Option("--trust", help="Allow a file that can run code.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")]
 

@@ -18,6 +18,8 @@ from axfuse.runtime.pipeline.base import Pipeline
 
 PRESET_KEY, PIPELINE_KEY = "axfuse.preset", "axfuse.pipeline"
 """The metadata entries in which `axfuse compile` records its preset, or its pipeline file."""
+CUT_KEY = "axfuse.cut"
+"""Says that the outputs which the preset decodes were cut off."""
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _IMAGENET_CROP = 224 / 256
@@ -63,7 +65,7 @@ def whole_pipeline(loaded: Pipeline, given: Preset | None = None) -> Pipeline:
     _check_calibrated_for(preset, loaded.model.compilation.get("input_ranges", {}))
     size = input_size(loaded.signature.types, metadata)
     shapes = [tuple(side or 0 for side in x.type.shape or ()) for x in graph.outputs]
-    after = postprocessing(preset, loaded, size, metadata, shapes)
+    after = [] if CUT_KEY in metadata else postprocessing(preset, loaded, size, metadata, shapes)
     return Recipe(preprocessing(preset, *size), after).around(loaded)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import typer
 
 from axfuse.cli import options
+from axfuse.cli.plugins import load_plugins
 from axfuse.cli.presets import whole_pipeline
 from axfuse.cli.results import array_line, as_data, as_lines
 from axfuse.cli.saving import ResultFolder
@@ -45,6 +46,7 @@ def run_model(
     ] = None,
     preset: options.PresetOption = None,
     trust: options.Trust = False,
+    plugin: options.Plugin = None,
 ) -> None:
     """Run a file on photos, videos or .npy arrays.
 
@@ -58,11 +60,14 @@ def run_model(
             ".npy arrays go straight into the model; run them with no photos, videos, --preset "
             "or --confidence"
         )
+    fusions = load_plugins(plugin).fusions
     loaded = op.load(file, trust=trust)
     pipeline = _for_arrays(loaded) if arrays else whole_pipeline(loaded, preset)
     if confidence is not None:
         _set_confidence(pipeline, confidence)
-    run = _Run(pipeline.optimized(), ResultFolder(save, paths) if save else None, as_json)
+    run = _Run(
+        pipeline.optimized(extra=fusions), ResultFolder(save, paths) if save else None, as_json
+    )
     if arrays:
         run.arrays(arrays)
         return

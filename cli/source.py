@@ -1,33 +1,51 @@
 """The float model that `compile` and `check` are given."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from axfuse.compiler.frontend.importer import model_inputs
+from axfuse.cli.plugins import load_plugins
+from axfuse.compiler import CompilerConfig
+from axfuse.compiler.frontend.importer import OnnxSource, open_source
 from axfuse.compiler.frontend.pytorch.frontend import is_pytorch
 from axfuse.ir.types import TensorType
 from axfuse.runtime import op
-from axfuse.runtime.formats.onnx_files import load_onnx
 from axfuse.runtime.models.base import ModelOperator
+from axfuse.runtime.models.onnx import OnnxModel
+
+
+def editing(plugins: Sequence[str] | None, outputs: Sequence[str] | None = None) -> CompilerConfig:
+    """The settings that change the model itself."""
+    loaded = load_plugins(plugins)
+    names = [name.strip() for listed in outputs or () for name in listed.split(",") if name.strip()]
+    return CompilerConfig(onnx_passes=loaded.onnx_passes, passes=loaded.passes, outputs=names)
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path
+    config: CompilerConfig = field(default_factory=CompilerConfig)
+
+    @cached_property
+    def model(self) -> Path | OnnxSource:
+        """For the compiler. The user's ONNX passes run here, once."""
+        return self.path if is_pytorch(self.path) else open_source(self.path, self.config)
 
     @cached_property
     def operator(self) -> ModelOperator:
-        """Runs it as it is."""
-        return op.pt2_model(self.path) if is_pytorch(self.path) else op.onnx_model(self.path)
+        """Runs it in float."""
+        if isinstance(self.model, Path):
+            return op.pt2_model(self.path)
+        return OnnxModel(self.model.proto.SerializeToString(), file=str(self.path.absolute()))
 
     @cached_property
     def inputs(self) -> dict[str, TensorType]:
-        if not is_pytorch(self.path):
-            return dict(model_inputs(self.path))
+        if isinstance(self.model, OnnxSource):
+            return self.model.inputs
         return dict(zip(self.operator.signature.names, self.operator.signature.types, strict=True))
 
     @cached_property
     def metadata(self) -> dict[str, str]:
-        entries = () if is_pytorch(self.path) else load_onnx(self.path).metadata_props
+        entries = () if isinstance(self.model, Path) else self.model.proto.metadata_props
         return {entry.key: entry.value for entry in entries}

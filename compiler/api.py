@@ -32,6 +32,11 @@ class QuantizedModel(CompiledModel):
     report: Report = field(default_factory=Report, repr=False, kw_only=True)
     placement: Placement | None = field(default=None, repr=False, kw_only=True)
 
+    def explain(self) -> str:
+        """What the compile's rules did, and then what fusion did."""
+        compiled = [self.placement.explain()] if self.placement else []
+        return "\n".join([*compiled, super().explain()])
+
 
 def build(
     model: SourceModel,

@@ -10,9 +10,11 @@ import numpy as np
 
 from axfuse.compiler.calibration.reservoir import EFFORTS
 from axfuse.ir.errors import CompileError
+from axfuse.ir.operator import Operator
 from axfuse.ir.parameters import Convert, flag, fraction, nonzero, one_of, text, whole
 from axfuse.ir.types import Array
 from axfuse.passes.manager import Pass
+from axfuse.passes.rule import Rule
 from axfuse.runtime.backends.registry import backend_names, get_backend, is_backend
 
 _PACKAGING = ("model_name", "model_metadata", "output_axm_format")
@@ -29,7 +31,10 @@ class CompilerConfig:
     sample_inputs: Sequence[str | os.PathLike[str] | Array] = ()
     keep_on_host: Sequence[str] = ()
     effort: str = "default"
+    onnx_passes: Sequence[Callable[[Any], Any]] = ()
+    outputs: Sequence[str] = ()
     passes: Sequence[Pass] = ()
+    dump_ir: str | os.PathLike[str] | None = None
     model_metadata: Mapping[str, str] = field(default_factory=dict)
     output_axm_format: bool = True
     aipu_cores_used: int = 1
@@ -45,7 +50,13 @@ class CompilerConfig:
             "sample_inputs": _list(".npy paths or arrays", _such_that(_is_sample)),
             "keep_on_host": _list("node names or globs", text),
             "effort": one_of(*EFFORTS),
-            "passes": _list("rules or Graph functions", _such_that(callable)),
+            "onnx_passes": _list(
+                "functions on a graphsurgeon Graph (@fusion rules go in passes)",
+                _such_that(lambda x: _is_pass(x) and not isinstance(x, Rule)),
+            ),
+            "outputs": _distinct(_list("tensor names", text)),
+            "passes": _list("rules or Graph functions", _such_that(_is_pass)),
+            "dump_ir": _such_that(lambda x: isinstance(x, str | os.PathLike | None), "a folder"),
             "model_metadata": _mapping("text to text", text),
             "output_axm_format": flag,
             "aipu_cores_used": whole(1, get_backend(self.target).target.cores),
@@ -103,6 +114,15 @@ def _such_that(is_valid: Callable[[Any], bool], wanted: str = "") -> Convert:
         return value
 
     return convert
+
+
+def _is_pass(x: object) -> bool:
+    return callable(x) and not isinstance(x, Operator | type)
+
+
+def _distinct(convert: Convert) -> Convert:
+    is_distinct = _such_that(lambda xs: len(set(xs)) == len(xs), "a list with no name twice")
+    return lambda value: is_distinct(convert(value))
 
 
 def _is_sample(x: object) -> bool:

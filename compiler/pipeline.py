@@ -3,7 +3,7 @@
 A value's type grows along the way: first a shape, then calibrated statistics, then a quantization.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from axfuse.compiler.calibration.collect import collect_distributions, collect_ranges
@@ -20,14 +20,18 @@ from axfuse.compiler.quantization.propagation import propagate_scales
 from axfuse.compiler.quantization.qdq import adopt_scales
 from axfuse.compiler.quantization.scales import choose_scales
 from axfuse.compiler.stages import form_stages
+from axfuse.passes.expansion import lower_own_operators
 from axfuse.passes.legalize import legalize
 from axfuse.passes.manager import Pass
 from axfuse.passes.partition import partition
+from axfuse.passes.rewrite import Event
 from axfuse.passes.simplify import simplify
 from axfuse.passes.target import Target
 
 
-def placement(config: CompilerConfig, target: Target, is_qdq: bool) -> list[Pass]:
+def placement(
+    config: CompilerConfig, target: Target, is_qdq: bool, log: Sequence[Event]
+) -> list[Pass]:
     """From the imported graph to host and device regions. This is all that `check` runs."""
     return [
         # First, so that the clips carry the model's scales through every rewrite.
@@ -35,6 +39,7 @@ def placement(config: CompilerConfig, target: Target, is_qdq: bool) -> list[Pass
         simplify,
         # Users' passes see the simplified model, before it is bent to the device's operators.
         *config.passes,
+        *([partial(lower_own_operators, log=log)] if config.passes else []),
         legalize,
         partial(partition, target=target, keep_on_host=config.keep_on_host),
         # Both fail now, and not after a long calibration.

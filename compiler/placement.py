@@ -1,24 +1,30 @@
 """From a source model to the plan of what runs where."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TypeAlias
 
 from axfuse.compiler import pipeline
 from axfuse.compiler.calibration.samples import Sample, read_example
 from axfuse.compiler.config import CompilerConfig
 from axfuse.compiler.frontend.blockers import data_dependent
-from axfuse.compiler.frontend.importer import SourceModel, import_model, model_inputs
+from axfuse.compiler.frontend.importer import OnnxSource, SourceModel, open_source
 from axfuse.compiler.frontend.pytorch.ending import Ending
 from axfuse.compiler.frontend.pytorch.frontend import convert, is_pytorch
 from axfuse.compiler.frontend.qdq import carries_scales
+from axfuse.compiler.runner import PassRunner
 from axfuse.ir.dialects.pipeline.signature import Signature
+from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Node
 from axfuse.ir.model import Model
 from axfuse.ir.region import flatten
-from axfuse.passes.manager import run_passes
+from axfuse.passes.misses import wrong_stage
 from axfuse.passes.partition import DeviceRegion, Partition
+from axfuse.passes.rewrite import Event
+from axfuse.passes.rule import Rule
 from axfuse.passes.target import Target
 from axfuse.runtime.backends.registry import get_backend
 
@@ -32,6 +38,7 @@ class Placement:
     model: Model
     target: Target
     partition: Partition
+    runner: PassRunner
     prequantized: bool = False
     """Whether the source is a QDQ model, whose scales and weights are kept."""
     ending: Ending | None = None
@@ -55,6 +62,10 @@ class Placement:
     def reasons(self) -> Mapping[Node, str]:
         """Why each host node, constants aside, is not on the device."""
         return dict(self.partition.reasons) | data_dependent(self.model.graph)
+
+    def explain(self) -> str:
+        """Each rule that fired or declined, and the nearest miss of yours that never matched."""
+        return "\n".join(dict.fromkeys(map(str, self.runner.log))) or "no rule matched"
 
     def __repr__(self) -> str:
         reasons = self.reasons
@@ -82,26 +93,37 @@ def place(
     source: SourceModel, config: CompilerConfig, first: FirstSample = lambda: None
 ) -> Placement:
     """`first` is called for the input sizes that neither the model nor `config` fixes."""
+    ending: Ending | None
     if is_pytorch(source):
-        proto, ending = convert(
-            source, config.input_shapes, read_example(config.sample_inputs) or first()
-        )
-        model = replace(import_model(proto), name=proto.graph.name)
+        example = read_example(config.sample_inputs) or first()
+        proto, ending = convert(source, config.input_shapes, example)
+        opened = replace(open_source(proto, config), name=proto.graph.name)
+        if config.outputs and ending and ending.sidecar:
+            raise CompileError("outputs cannot cut a model that ends in PyTorch; cut the module")
+        model, ending = opened.imported({}), None if config.outputs else ending
     else:
-        model, ending = import_model(source, _input_shapes(source, config, first)), None
+        opened = open_source(source, config)
+        model, ending = opened.imported(_input_shapes(opened, config, first)), None
     target, is_qdq = get_backend(config.target).target, carries_scales(model.graph)
-    graph = run_passes(model.graph, pipeline.placement(config, target, is_qdq))
+    runner = PassRunner(Path(config.dump_ir) if config.dump_ir else None, [*opened.log])
+    for rule in (x for x in config.passes if isinstance(x, Rule)):
+        if reason := wrong_stage(rule.pattern):
+            runner.log.append(event := Event(rule.name, "", reason))
+            warnings.warn(str(event), stacklevel=3)
+    runner.dump("import", model.graph)
+    passes = pipeline.placement(config, target, is_qdq, runner.log)
+    graph = runner.run(model.graph, passes, logged=True)
     flat, _ = flatten(graph)
-    return Placement(replace(model, graph=flat), target, Partition(graph), is_qdq, ending)
+    return Placement(replace(model, graph=flat), target, Partition(graph), runner, is_qdq, ending)
 
 
 def _input_shapes(
-    source: SourceModel, config: CompilerConfig, first: FirstSample
+    source: OnnxSource, config: CompilerConfig, first: FirstSample
 ) -> dict[str, tuple[int, ...]]:
     shapes = {name: tuple(shape) for name, shape in config.input_shapes.items()}
     types = {
         name: declared.with_shape(shapes.get(name, declared.shape))
-        for name, declared in model_inputs(source)
+        for name, declared in source.inputs.items()
     }
     example = read_example(config.sample_inputs)
     if example is None and not all(x.is_static for x in types.values()):

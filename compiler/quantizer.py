@@ -11,7 +11,6 @@ from axfuse.compiler.report.assessment import assess, unvaried
 from axfuse.compiler.report.summary import Report
 from axfuse.ir.errors import CompileError
 from axfuse.ir.model import Model
-from axfuse.passes.manager import run_passes
 
 
 def quantize_model(
@@ -23,11 +22,15 @@ def quantize_model(
             "calibration needs a folder or an iterable of samples; "
             "None works only for a model that carries QDQ scales"
         )
-    calibrated = run_passes(placement.partition.graph, pipeline.calibration(samples, reservoir))
+    calibrated = placement.runner.run(
+        placement.partition.graph, pipeline.calibration(samples, reservoir)
+    )
 
     def attempt(clipping_depth: float | None) -> tuple[Model, Report]:
-        lowered = run_passes(calibrated, pipeline.quantization(clipping_depth, is_qdq))
-        graph = run_passes(lowered, pipeline.layout(placement.target, source.output_names))
+        lowered = placement.runner.run(calibrated, pipeline.quantization(clipping_depth, is_qdq))
+        graph = placement.runner.run(
+            lowered, pipeline.layout(placement.target, source.output_names)
+        )
         model = replace(source, graph=graph, compilation=reservoir.summary)
         return model, assess(lowered, model, reservoir.holdout)
 

@@ -2,6 +2,7 @@
 
 import sys
 
+from axfuse.ir.dialects.onnx.exchange import from_onnx, to_onnx
 from axfuse.ir.errors import VerificationError
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.interpreter import evaluate
@@ -21,5 +22,7 @@ __all__ = [
     "Value",
     "VerificationError",
     "evaluate",
+    "from_onnx",
+    "to_onnx",
     "verify",
 ]

@@ -5,21 +5,42 @@ produce the very values of the node that it replaces, so their readers need no r
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from axfuse.ir.operator import Operator, Primitive, kind_of
 from axfuse.ir.printer import to_text
+from axfuse.ir.symbolic import Symbolic
 from axfuse.ir.traits import Trait
 from axfuse.ir.types import UNKNOWN, TensorType
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Value(Symbolic):
     """Values compare by identity. The name is for people, and need not be unique."""
 
     type: TensorType = UNKNOWN
     name: str = ""
+
+    @staticmethod
+    def apply(operator: Operator, *inputs: Any) -> Any:
+        if strays := [type(x).__name__ for x in inputs if not isinstance(x, Value)]:
+            raise TypeError(
+                f"{kind_of(type(operator))} is called on values and on a {strays[0]}; "
+                "give a constant as the operator's field, or write arithmetic as in x * 2"
+            )
+        source: list[Node] = []
+        outputs = tuple(Traced(y, "", source) for y in operator.infer(*(x.type for x in inputs)))
+        source.append(Node(operator.snapshot(), inputs, outputs))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+
+@dataclass(frozen=True, eq=False)
+class Traced(Value):
+    """The result of calling an operator on values. `trace` collects such calls."""
+
+    source: "Sequence[Node]" = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,10 +162,26 @@ class Builder:
         """Append a copy of `graph` that reads `inputs`, and return its outputs."""
         copies = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
-            outputs = tuple(replace(value) for value in node.outputs)
+            outputs = tuple(Value(value.type, value.name) for value in node.outputs)
             self.nodes.append(replace(node.reading(copies), outputs=outputs))
             copies.update(zip(node.outputs, outputs, strict=True))
         return tuple(copies[value] for value in graph.outputs)
 
     def finish(self, *outputs: Value) -> Graph:
         return Graph(tuple(self.inputs), tuple(self.nodes), outputs)
+
+
+def trace(inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
+    """The graph of the calls that have made `outputs` from `inputs`."""
+    known, nodes, pending = set(inputs), list[Node](), list(reversed(outputs))
+    while pending:
+        if (value := pending[-1]) in known:
+            pending.pop()
+        elif not isinstance(value, Traced):
+            raise ValueError(f"it reads {value.name or value.type}, which is not one of its inputs")
+        elif missing := [x for x in value.source[0].inputs if x not in known]:
+            pending += reversed(missing)
+        else:
+            nodes += value.source
+            known.update(value.source[0].outputs)
+    return Graph(tuple(inputs), tuple(nodes), tuple(outputs))

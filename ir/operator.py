@@ -15,6 +15,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar, cast, dataclass_tran
 import numpy as np
 
 from axfuse.ir.parameters import text
+from axfuse.ir.symbolic import traceable
 from axfuse.ir.traits import Trait
 from axfuse.ir.types import UNKNOWN, TensorType
 
@@ -51,6 +52,8 @@ class _OperatorClass(ABCMeta):
             # Kept for a class that is also decorated with @dataclass, and so processed twice.
             if isinstance(declared, dataclasses.Field) and not hasattr(cls, key):
                 setattr(cls, key, declared)
+        if inspect.isfunction(body.get("__call__")):
+            cls.__call__ = traceable(body["__call__"])  # type: ignore[method-assign]
         if not cls.__abstractmethods__:
             _register(cls)  # type: ignore[arg-type]
 

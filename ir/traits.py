@@ -19,5 +19,7 @@ class Trait(Flag):
     """It multiplies by trained weights: a convolution or a matrix product."""
     MONOTONIC = auto()
     """It is monotonic in each input on either side of 0."""
+    COMMUTES = auto()
+    """The order of its inputs makes no difference."""
     SQUASHES = auto()
     """It maps logits into a small fixed range, as a sigmoid does."""

@@ -5,12 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from axfuse.ir.dialects.tensor.movement import Concat, Reshape, Slice, Transpose
-from axfuse.ir.dialects.tensor.reductions import MatMul
-from axfuse.ir.dialects.tensor.spatial import Conv, ConvTranspose
-from axfuse.ir.dialects.tensor.windows import Window
-from axfuse.ir.graph import Builder, Graph
-from axfuse.passes.manager import Pass, run_passes
+from axfuse.ir.graph import Builder
+from axfuse.ir.ops import Concat, Conv, ConvTranspose, MatMul, Reshape, Slice, Transpose, Window
+from axfuse.passes.manager import Group, Pass
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion
 from axfuse.passes.simplify import SIMPLIFICATIONS
@@ -111,6 +108,5 @@ LEGALIZATIONS: list[Pass] = [
 ]
 
 
-def legalize(graph: Graph) -> Graph:
-    """Rewrite layers into the forms that the device has."""
-    return run_passes(graph, LEGALIZATIONS)
+legalize = Group("legalize", LEGALIZATIONS)
+"""Rewrites layers into the forms that the device has."""

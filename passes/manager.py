@@ -8,22 +8,44 @@ from axfuse.ir.errors import CompileError, VerificationError
 from axfuse.ir.graph import Graph
 from axfuse.ir.operator import is_built_in
 from axfuse.ir.verifier import verify
-from axfuse.passes.rewrite import Event, rewrite
+from axfuse.passes.rewrite import Event, classes_in, rewrite
 from axfuse.passes.rule import Rule, name_of, unwrapped
 
 Pass: TypeAlias = Rule | Callable[[Graph], Graph]
+Observer: TypeAlias = Callable[[str, Graph], object]
+"""Gets the name of each pass, and its result."""
 
 
-def run_passes(graph: Graph, passes: Iterable[Pass], log: list[Event] | None = None) -> Graph:
+class Group:
+    """A list of passes under one name. Its rules don't run together with their neighbours."""
+
+    def __init__(self, name: str, passes: Iterable[Pass]) -> None:
+        self.__name__, self.passes = name, tuple(passes)
+
+    def __call__(self, graph: Graph) -> Graph:
+        return run_passes(graph, self.passes)
+
+
+def run_passes(
+    graph: Graph,
+    passes: Iterable[Pass],
+    log: list[Event] | None = None,
+    after_each: Observer = lambda name, graph: None,
+) -> Graph:
     """Rules that stand next to each other run together, until none of them fires."""
     for are_rules, group in groupby(passes, lambda step: isinstance(step, Rule)):
         if are_rules:
             rules = cast(list[Rule], list(group))
             culprit = "one of the rules " + ", ".join(rule.name for rule in rules)
             graph = _checked(rewrite(graph, rules, log), graph, culprit)
-        else:
-            for function in cast(Iterable[Callable[[Graph], Graph]], group):
-                graph = _run_function(function, graph, log)
+            after_each("+".join(rule.name for rule in rules), graph)
+            continue
+        for step in cast(Iterable[Callable[[Graph], Graph]], group):
+            if isinstance(step, Group):
+                graph = run_passes(graph, step.passes, log)
+            else:
+                graph = _run_function(step, graph, log)
+            after_each(name_of(step), graph)
     return graph
 
 
@@ -44,7 +66,7 @@ def _run_function(
         graph.nodes,
         graph.outputs,
     ):
-        log.append(Event(name, "the whole graph"))
+        log.append(Event(name, "the whole graph", adds=classes_in(result) - classes_in(graph)))
     return result
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from axfuse.ir.errors import VerificationError
-from axfuse.ir.graph import Builder, Graph, Node, Value
-from axfuse.ir.operator import Operator
-from axfuse.ir.types import UNKNOWN
-from axfuse.ir.verifier import verify
+from axfuse.ir.graph import Graph, Node, Value
+from axfuse.ir.operator import is_built_in
+from axfuse.passes.misses import nearest_miss
 from axfuse.passes.pattern import Binding, Match, bindings
-from axfuse.passes.rule import Decline, Replacement, Rule
+from axfuse.passes.replacement import Replacement, instantiate
+from axfuse.passes.rule import Decline, Rule
 
 # Rules that make progress fire a few times for each node at most.
 _FIRINGS_PER_NODE = 20
@@ -18,16 +18,24 @@ _FIRINGS_PER_NODE = 20
 
 @dataclass(frozen=True)
 class Event:
-    """A rule or pass has fired at some place, or has declined there for a reason."""
+    """A rule or pass has fired at some place, or has declined there, or has found no place."""
 
     rule: str
     place: str
     reason: str | None = None
+    adds: frozenset[type] = frozenset()
+    """The classes of the operators that it has put in."""
 
     def __str__(self) -> str:
         if self.reason is None:
             return f"{self.rule} fired on {self.place}"
+        if not self.place:
+            return f"{self.rule} never matched: {self.reason}"
         return f"{self.rule} declined {self.place}: {self.reason}"
+
+
+def classes_in(graph: Graph) -> frozenset[type]:
+    return frozenset(type(node.operator) for node in graph.nodes)
 
 
 def rewrite(graph: Graph, rules: Sequence[Rule], log: list[Event] | None = None) -> Graph:
@@ -42,7 +50,10 @@ def rewrite(graph: Graph, rules: Sequence[Rule], log: list[Event] | None = None)
             break
         graph = result
     if log is not None:
-        log += [*fired, *dict.fromkeys(sweep.declined)]
+        events = [*fired, *dict.fromkeys(sweep.declined)]
+        heard = {event.rule for event in events}
+        idle = (x for x in rules if x.name not in heard and not is_built_in(x.function))
+        log += [*events, *(Event(x.name, "", nearest_miss(x.pattern, graph)) for x in idle)]
     return graph
 
 
@@ -72,17 +83,17 @@ class _Sweep:
         return Graph(self.graph.inputs, tuple(self.kept), outputs)
 
     def _try(self, rule: Rule, binding: Binding) -> bool:
-        groups = [bound if isinstance(bound, tuple) else (bound,) for bound in binding]
-        match = Match(tuple(dict.fromkeys(node for group in groups for node in group)))
+        bound = (x for group in binding for x in (group if isinstance(group, tuple) else (group,)))
+        match = Match(tuple(dict.fromkeys(x for x in bound if isinstance(x, Node))), self.producers)
         try:
             answer = self._refusal(match) or rule.answer(binding, match)
             if isinstance(answer, Decline):
                 self.declined.append(Event(rule.name, str(match), str(answer.reason)))
                 return False
-            self._substitute(match, answer)
+            part = self._substitute(match, answer)
         except Exception as error:
             raise VerificationError(f"rule {rule.name} failed on {match}: {error}") from error
-        self.fired.append(Event(rule.name, str(match)))
+        self.fired.append(Event(rule.name, str(match), adds=classes_in(part)))
         if len(self.fired) > self.limit:
             looping = sorted({event.rule for event in self.fired[-_FIRINGS_PER_NODE:]})
             raise VerificationError(
@@ -101,8 +112,8 @@ class _Sweep:
                 return Decline(f"the result of {node.label} is also needed elsewhere")
         return None
 
-    def _substitute(self, match: Match, replacement: Replacement) -> None:
-        part = _instantiate(replacement, match)
+    def _substitute(self, match: Match, replacement: Replacement) -> Graph:
+        part = instantiate(replacement, match.inputs, match.outputs, match.nodes[0].operator.name)
         # New nodes take over the old results where they can, which keeps names and types.
         takeover: dict[Value, Value] = {}
         for old, new in zip(match.outputs, part.outputs, strict=True):
@@ -118,30 +129,4 @@ class _Sweep:
             outputs = tuple(takeover.get(value, value) for value in node.outputs)
             self.pending.append(replace(node.reading(takeover), outputs=outputs))
             self.reads.update(self.pending[-1].inputs)
-
-
-def _instantiate(replacement: Replacement, match: Match) -> Graph:
-    """The replacement as a graph that reads the match's inputs and has its results' types."""
-    builder, values = Builder(), match.inputs
-    if isinstance(replacement, Graph):
-        verify(replacement)
-        if len(replacement.inputs) != len(values):
-            raise ValueError(f"its graph takes {len(replacement.inputs)} inputs, not {len(values)}")
-        values = builder.inline(replacement, *values)
-    else:
-        for operator in replacement if isinstance(replacement, list | tuple) else [replacement]:
-            if not isinstance(operator, Operator):
-                raise TypeError(f"it returned {operator!r}; return an operator or Decline(reason)")
-            values = builder.node(operator.snapshot(), *values).outputs
-        if builder.nodes and [value.type for value in values] == [UNKNOWN]:
-            values = tuple(Value() for _ in match.outputs)
-            builder.nodes[-1] = replace(builder.nodes[-1], outputs=values)
-    given, needed = ([value.type for value in side] for side in (values, match.outputs))
-    if len(given) != len(needed) or not all(
-        a.agrees_with(b) for a, b in zip(given, needed, strict=True)
-    ):
-        raise ValueError(
-            f"its replacement gives {', '.join(map(str, given))} "
-            f"in place of {', '.join(map(str, needed))}"
-        )
-    return Graph(match.inputs, tuple(builder.nodes), values)
+        return part

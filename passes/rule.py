@@ -3,14 +3,15 @@
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
-from axfuse.ir.graph import Graph, Node
+from axfuse.ir.graph import Node, Value
 from axfuse.ir.operator import Operator, independent, is_built_in
 from axfuse.passes.pattern import Binding, Chain, Match, check_pattern
+from axfuse.passes.replacement import Replacement
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,6 @@ class Decline:
 
     reason: str
 
-
-Replacement: TypeAlias = Operator | Sequence[Operator] | Graph
-"""One operator; a chain of them, which is empty to drop the match; or any graph."""
 
 Answer: TypeAlias = Replacement | Decline
 
@@ -44,7 +42,9 @@ class Rule:
         # nothing in place, and need no copy of a model's weights.
         copied = Operator.snapshot if is_built_in(self.function) else independent
 
-        def operators(bound: Node | tuple[Node, ...]) -> Any:
+        def operators(bound: Node | Value | tuple[Node, ...]) -> Any:
+            if isinstance(bound, Value):
+                return bound
             if isinstance(bound, Node):
                 return copied(bound.operator)
             return tuple(map(operators, bound))
@@ -70,6 +70,8 @@ def fusion(*pattern: Any) -> Callable[[Callable[..., Answer]], Rule]:
     `fusion(A, B)` matches a `B` that reads an `A`, and `A | C` matches either class.
     `fusion([A, (B, C)], D)` matches a `D` with two inputs: from an `A`, and from a `B`, `C` chain.
     `fusion([A, ...], D)` matches a `D` that reads only `A`s, which arrive as one tuple.
+    `fusion(A, [(), B], D)` matches a `D` that reads an `A`, and a `B` of that same `A`.
+    `ir.Value` in place of the `A` matches any value, which arrives as it is.
     A parameter named `match` receives the `Match`, whose values carry their types.
     """
     check_pattern(pattern)

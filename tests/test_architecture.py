@@ -27,3 +27,8 @@ def test_no_modules_import_each_other_in_a_circle():
 def test_run_time_state_hides_in_two_context_variables_at_most():
     made = [x for path in SOURCES for x in re.findall(r"ContextVar\(.*", path.read_text("utf-8"))]
     assert 0 < len(made) <= 2, made
+
+
+def test_built_in_simplifications_use_only_public_operators():
+    rules = [*(ROOT / "passes/simplify").glob("*.py"), ROOT / "passes/legalize.py"]
+    assert [path.name for path in rules if "dialects" in path.read_text("utf-8")] == []

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from axfuse.cli.eval.tasks import Detection, Ranking, task_of, with_model
-from axfuse.cli.options import AsJson, CompiledFile, PresetOption, Trust
+from axfuse.cli.options import AsJson, CompiledFile, Plugin, PresetOption, Trust
+from axfuse.cli.plugins import load_plugins
 from axfuse.cli.presets import load_pipeline
-from axfuse.cli.source import Source
+from axfuse.cli.source import Source, editing
 from axfuse.cli.terminal import say, say_json, with_progress
 from axfuse.runtime.image_files import find_images, read_image
 from axfuse.runtime.pipeline.base import Pipeline
@@ -32,12 +33,14 @@ def evaluate(
     as_json: AsJson = False,
     preset: PresetOption = None,
     trust: Trust = False,
+    plugin: Plugin = None,
 ) -> None:
     """Measure accuracy against labels, or agreement with the float model."""
     if not (photos := find_images(images)):
         raise FileNotFoundError(f"there is no image in {images}; --images takes a folder of photos")
     if labels and not labels.exists():
         raise FileNotFoundError(f"there are no labels at {labels}")
+    fusions = load_plugins(plugin).fusions
     pipeline = load_pipeline(file, preset, trust)
     task = task_of(pipeline, is_compared=against is not None)
     known = task.labels(labels, images, photos)
@@ -48,9 +51,12 @@ def evaluate(
         )
     pipelines = {"model": pipeline}
     if against:
-        pipelines["float"] = with_model(pipeline, Source(against).operator)
+        pipelines["float"] = with_model(pipeline, Source(against, editing(plugin)).operator)
     photos = sorted(known.truth) if known else photos
-    answers = {name: _answers(x, photos, task, name) for name, x in pipelines.items()}
+    answers = {
+        name: _answers(x.optimized(extra=fusions), photos, task, name)
+        for name, x in pipelines.items()
+    }
 
     report: dict[str, Any] = {"task": task.name, "images": len(photos), "notes": task.notes}
     if known:
@@ -68,7 +74,7 @@ def evaluate(
 def _answers(
     pipeline: Pipeline, photos: Sequence[Path], task: Detection | Ranking, title: str
 ) -> list[Any]:
-    with pipeline.optimized().stream(map(read_image, photos)) as stream:
+    with pipeline.stream(map(read_image, photos)) as stream:
         pairs = with_progress(stream, title, len(photos))
         return [task.answer(results, image.extent) for image, results in pairs]
 

@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,10 @@ import typer
 from axfuse import compiler
 from axfuse.cli.oaax.bundle import Bundle, open_bundle
 from axfuse.cli.oaax.manifest import describe
+from axfuse.cli.options import Plugin
+from axfuse.cli.source import editing
 from axfuse.compiler.api import QuantizedModel
+from axfuse.compiler.frontend.importer import open_source
 from axfuse.passes.partition import gather_host_nodes
 from axfuse.runtime.formats.archive import write_file
 
@@ -57,6 +60,7 @@ def convert(
         ),
     ],
     output_dir: Annotated[Path, typer.Argument(help="Gets the model, its manifest and the log.")],
+    plugin: Plugin = None,
 ) -> None:
     """Convert an ONNX model for the OAAX runtime."""
     model, manifest, log_file = outputs = [output_dir / name for name in (MODEL, MANIFEST, LOG)]
@@ -67,7 +71,7 @@ def convert(
     try:
         _prepare(output_dir, outputs)
         with log.recording_warnings():
-            content, description = _converted(source, log)
+            content, description = _converted(source, log, plugin)
         _publish(manifest, _as_json(description))
         _publish(model, content)
         names = {"MIME type": "application/zip", "Output file name": MODEL, "Logs file name": LOG}
@@ -99,11 +103,16 @@ def _prepare(folder: Path, outputs: list[Path]) -> None:
         ) from error
 
 
-def _converted(source: Path, log: _Log) -> tuple[bytes, dict[str, Any]]:
+def _converted(
+    source: Path, log: _Log, plugins: Sequence[str] | None
+) -> tuple[bytes, dict[str, Any]]:
     with tempfile.TemporaryDirectory() as scratch:
         unpacked = Path(scratch, "unpacked")
         try:
             bundle = open_bundle(source, unpacked)
+            edits = editing(plugins)
+            config = replace(bundle.config, passes=edits.passes)
+            bundle = replace(bundle, model=open_source(bundle.model, edits).proto, config=config)
             quantized, scales = _quantized(bundle)
             description = describe(bundle.model, quantized.model, MODEL, scales)
             content = compiler.compile(quantized, output_dir=scratch).read_bytes()

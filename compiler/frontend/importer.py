@@ -1,20 +1,28 @@
 """Turns the user's model into a graph with fixed shapes, or says why it cannot."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from onnx import ModelProto
 
+from axfuse.compiler.config import CompilerConfig
 from axfuse.ir.dialects.onnx.protos import external_tensors, nested_nodes
-from axfuse.ir.dialects.onnx.reader import from_onnx, inputs_of
+from axfuse.ir.dialects.onnx.reader import fixed_shapes, from_onnx, inputs_of
 from axfuse.ir.dialects.onnx.storage import with_plain_storage
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.model import Model
 from axfuse.ir.types import TensorType
+from axfuse.passes.rewrite import Event
 from axfuse.runtime.formats.onnx_files import load_onnx
+
+if TYPE_CHECKING:
+    import onnx_graphsurgeon as gs
+
+_QUANTIZED = ("DynamicQuantize", "QLinear", "QGemm", "ConvInteger", "MatMulInteger", "MatMulNBits")
 
 
 class TorchModel(Protocol):
@@ -23,30 +31,43 @@ class TorchModel(Protocol):
     def named_parameters(self) -> Iterator[tuple[str, Any]]: ...
 
 
-SourceModel: TypeAlias = str | PathLike[str] | ModelProto | TorchModel
+@dataclass(frozen=True, eq=False)
+class OnnxSource:
+    """The float reference: the user's model once their ONNX passes have run and it is cut."""
 
-_QUANTIZED = ("DynamicQuantize", "QLinear", "QGemm", "ConvInteger", "MatMulInteger", "MatMulNBits")
+    proto: ModelProto
+    name: str = ""
+    log: Sequence[Event] = ()
+
+    @property
+    def inputs(self) -> dict[str, TensorType]:
+        """Each input's type, with `None` for dynamic sizes."""
+        return dict(inputs_of(with_plain_storage(self.proto)))
+
+    def imported(self, input_shapes: Mapping[str, Sequence[int]]) -> Model:
+        _require_float32(self.proto)
+        shapes = fixed_shapes(self.proto, input_shapes)
+        try:
+            return replace(from_onnx(self.proto, shapes), name=self.name)
+        except CompileError as error:
+            if edits := [event.rule for event in self.log if event.reason is None]:
+                raise CompileError(f"after the ONNX pass {', '.join(edits)}: {error}") from error
+            raise
 
 
-def import_model(
-    model: SourceModel, input_shapes: Mapping[str, Sequence[int]] | None = None
-) -> Model:
-    """An input that is dynamic in its batch axis alone gets a batch of 1 by default."""
-    proto = _load(model)
-    _require_float32(proto)
-    shapes = dict(input_shapes or {})
-    inputs = dict(inputs_of(proto))
-    if shapes.keys() <= inputs.keys():  # Otherwise the reader names the misspelt input.
-        shapes |= {
-            name: fixed_shape(name, type) for name, type in inputs.items() if name not in shapes
-        }
-    name = Path(model).stem if isinstance(model, str | PathLike) else ""
-    return replace(from_onnx(proto, shapes), name=name)
+SourceModel: TypeAlias = "str | PathLike[str] | ModelProto | gs.Graph | TorchModel | OnnxSource"
 
 
-def model_inputs(model: SourceModel) -> list[tuple[str, TensorType]]:
-    """Each input's name and type, with `None` for dynamic sizes."""
-    return inputs_of(with_plain_storage(_load(model)))
+def open_source(model: SourceModel, config: CompilerConfig) -> OnnxSource:
+    if isinstance(model, OnnxSource):
+        return model
+    proto, log = _load(model), list[Event]()
+    if config.onnx_passes or config.outputs:
+        from axfuse.compiler.frontend.surgeon.editing import cut, run_onnx_passes
+
+        proto = run_onnx_passes(proto, config.onnx_passes, log)
+        proto = cut(proto, config.outputs) if config.outputs else proto
+    return OnnxSource(proto, Path(model).stem if isinstance(model, str | PathLike) else "", log)
 
 
 def _load(model: SourceModel) -> ModelProto:
@@ -55,10 +76,14 @@ def _load(model: SourceModel) -> ModelProto:
             return load_onnx(model)
         except (FormatError, OSError) as error:
             raise CompileError(str(error)) from error
+    if (surgeon := sys.modules.get("onnx_graphsurgeon")) and isinstance(model, surgeon.Graph):
+        from axfuse.compiler.frontend.surgeon.editing import exported
+
+        model = exported(model)
     if not isinstance(model, ModelProto):
         raise CompileError(
-            "a model is an .onnx or .pt2 path, a ModelProto, an ExportedProgram or a torch module, "
-            f"not a {type(model).__name__}"
+            "a model is an .onnx or .pt2 path, a ModelProto, a graphsurgeon Graph, "
+            f"an ExportedProgram or a torch module, not a {type(model).__name__}"
         )
     if not model.graph.output:
         raise CompileError("the model has no outputs; export it again")
@@ -78,15 +103,3 @@ def _require_float32(proto: ModelProto) -> None:
                 f"the model is already quantized: it has the {node.op_type} node "
                 f"{node.name or node.output[0]!r}; compile the float model instead"
             )
-
-
-def fixed_shape(name: str, type: TensorType) -> tuple[int, ...]:
-    """An input that is dynamic in its batch axis alone gets a batch of 1."""
-    if type.dtype is None:
-        raise CompileError(f"input {name!r} is not a tensor; export the model with tensor inputs")
-    if type.shape is None or None in type.shape[1:]:
-        raise CompileError(
-            f"input {name!r} has no fixed shape: it is {type}; give the shape that it will be "
-            f"run with, as --input-shape or as input_shapes={{{name!r}: (...)}}"
-        )
-    return tuple(1 if size is None else size for size in type.shape)

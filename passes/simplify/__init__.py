@@ -1,7 +1,6 @@
 """Rewrites of float graphs that keep their results, up to rounding."""
 
-from axfuse.ir.graph import Graph
-from axfuse.passes.manager import Pass, run_passes
+from axfuse.passes.manager import Group, Pass
 from axfuse.passes.simplify import folding, idioms
 from axfuse.passes.simplify.cleanup import merge_duplicates, remove_dead_code
 from axfuse.passes.simplify.views import sink_views
@@ -23,8 +22,7 @@ SIMPLIFICATIONS: list[Pass] = [
 ]
 
 
-def simplify(graph: Graph) -> Graph:
-    """Remove the work that no target needs."""
-    return run_passes(
-        graph, [idioms.skip_expansions, idioms.skip_softplus_guards, *SIMPLIFICATIONS]
-    )
+simplify = Group(
+    "simplify", [idioms.skip_expansions, idioms.skip_softplus_guards, *SIMPLIFICATIONS]
+)
+"""Removes the work that no target needs."""

@@ -5,7 +5,6 @@ import pickle
 from collections import defaultdict
 from collections.abc import Hashable
 
-from axfuse.ir.dialects.onnx.opaque import Opaque
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.operator import Operator
 
@@ -37,7 +36,7 @@ def merge_duplicates(graph: Graph) -> Graph:
 
 
 def _is_repeatable(operator: Operator) -> bool:
-    return not (operator.stateful or (isinstance(operator, Opaque) and operator.is_random))
+    return not (operator.stateful or getattr(operator, "is_random", False))
 
 
 def _digest(operator: Operator) -> bytes:

@@ -7,12 +7,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from axfuse.ir.dialects.tensor.movement import Reshape
-from axfuse.ir.dialects.tensor.pointwise import Add, Binary, Div, Mul, Sub
-from axfuse.ir.dialects.tensor.reductions import MatMul
-from axfuse.ir.dialects.tensor.spatial import AveragePool, Conv, ConvTranspose, MaxPool, Pad
-from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Node
+from axfuse.ir.ops import (
+    Add,
+    AveragePool,
+    Binary,
+    Conv,
+    ConvTranspose,
+    Div,
+    MatMul,
+    MaxPool,
+    Mul,
+    Pad,
+    Reshape,
+    Sub,
+    Window,
+)
 from axfuse.ir.types import Array
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion

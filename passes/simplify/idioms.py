@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from axfuse.ir.dialects.onnx.opaque import opaque_op_type
-from axfuse.ir.dialects.tensor.pointwise import Add, Constant, Div, Mul, Softplus, Sub
 from axfuse.ir.graph import Graph, Node, Value
+from axfuse.ir.ops import Add, Constant, Div, Mul, Onnx, Softplus, Sub
 
+_EXPAND, _GREATER, _WHERE = map(Onnx, ("Expand", "Greater", "Where"))
 # From here on, softplus(x) is x in float32.
 _SOFTPLUS_IS_LINEAR = 15
 
@@ -17,7 +17,7 @@ def skip_expansions(graph: Graph) -> Graph:
     sources = {
         node.output: node.inputs[0]
         for node in graph.nodes
-        if opaque_op_type(node) == "Expand" and node.inputs[0].type.is_static
+        if isinstance(node.operator, _EXPAND) and node.inputs[0].type.is_static
     }
 
     def direct(node: Node) -> Node:
@@ -38,12 +38,12 @@ def skip_softplus_guards(graph: Graph) -> Graph:
 
 
 def _is_guard(graph: Graph, where: Node) -> bool:
-    if opaque_op_type(where) != "Where" or len(where.inputs) != 3:
+    if not isinstance(where.operator, _WHERE) or len(where.inputs) != 3:
         return False
     condition, x, result = where.inputs
     soft, divisor = _unscaled(graph, result, Div)
     test, softplus = graph.producers.get(condition), graph.producers.get(soft)
-    if not (test and opaque_op_type(test) == "Greater"):
+    if not (test and isinstance(test.operator, _GREATER)):
         return False
     limit = graph.producers.get(test.inputs[-1])
     match softplus, limit:

@@ -11,11 +11,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from axfuse.ir.dialects.tensor.movement import Concat, Reshape, Slice, Transpose
-from axfuse.ir.dialects.tensor.pointwise import Binary, Constant, Unary
-from axfuse.ir.dialects.tensor.spatial import Spatial
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.operator import Operator
+from axfuse.ir.ops import Binary, Concat, Constant, Reshape, Slice, Spatial, Transpose, Unary
 from axfuse.ir.types import Array
 
 ViewStep: TypeAlias = Reshape | Transpose

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from random import Random
 from textwrap import indent
 from typing import Any, TypeAlias
@@ -13,44 +14,58 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.errors import Flaky, NoSuchExample
 from numpy.lib.array_utils import byte_bounds
+from onnx import ModelProto, printer
 
+from axfuse.compiler.config import CompilerConfig
+from axfuse.compiler.frontend.importer import open_source
+from axfuse.ir.dialects.onnx.reader import from_onnx
 from axfuse.ir.dialects.vision.image import Image, labelled
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import TensorType
-from axfuse.passes.manager import Pass
+from axfuse.passes.expansion import lower_own_operators
+from axfuse.passes.manager import Pass, run_passes
+from axfuse.passes.rewrite import Event
 from axfuse.passes.rule import name_of
 from axfuse.passes.testing import sequences
 from axfuse.passes.testing.comparing import difference
+from axfuse.passes.testing.graphs import onnx_graphs
 from axfuse.passes.testing.inputs import Subject, as_pipeline, inputs_for
+from axfuse.runtime.models import CompiledModel
+from axfuse.runtime.models.onnx import OnnxModel
 from axfuse.runtime.pipeline.base import Pipeline
 
 Inputs: TypeAlias = st.SearchStrategy[Any] | Callable[[Any], st.SearchStrategy[Any]]
+OnnxPass: TypeAlias = Callable[[Any], Any]
 
 _REASONS_SHOWN = 5
 
 
 def check_fusion(
-    rule: Pass | Iterable[Pass],
+    rule: Pass | Iterable[Pass] = (),
     pipelines: st.SearchStrategy[Subject] | None = None,
     inputs: Inputs = inputs_for,
     atol: float = 0,
     *,
     max_examples: int = 100,
     seed: int = 0,
+    onnx_passes: OnnxPass | Iterable[OnnxPass] = (),
 ) -> None:
     """Raise `AssertionError`, with a shrunk case, if `rule` changes a result or never fires.
 
     `rule` is a rule, a `Graph -> Graph` pass, or a list of them, each of which must fire. No other
     rule runs. `pipelines` draws pipelines or ONNX models. `inputs` is a strategy, or a function
     from what `pipelines` drew to a strategy; a tuple stands for several arguments.
+    `onnx_passes` edit the drawn ONNX models, and onnxruntime runs those before and after.
     """
     __tracebackhide__ = True  # pytest then points at the caller.
     rules = (rule,) if callable(rule) else tuple(rule)
-    if not rules or any(isinstance(x, Operator | type) or not callable(x) for x in rules):
+    edits = (onnx_passes,) if callable(onnx_passes) else tuple(onnx_passes)
+    every = (*rules, *edits)
+    if not every or any(isinstance(x, Operator | type) or not callable(x) for x in every):
         raise TypeError(f"check_fusion takes @fusion rules and Graph -> Graph passes, not {rule!r}")
     if not atol >= 0:
         raise ValueError(f"atol must be 0 or more, not {atol!r}")
-    trial = _Trial(rules, atol)
+    trial = _Trial(rules, edits, atol)
     settings = hypothesis.settings(
         max_examples=max_examples,
         database=None,
@@ -59,7 +74,9 @@ def check_fusion(
         phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    cases = _cases(sequences.pipelines() if pipelines is None else pipelines, inputs)
+    if pipelines is None:
+        pipelines = onnx_graphs() if edits else sequences.pipelines()
+    cases = _cases(pipelines, inputs)
     # A fault that doesn't repeat is a fault all the same, and the trial has kept it.
     with suppress(NoSuchExample, Flaky):
         _apart(lambda: hypothesis.find(cases, trial.fails, settings=settings, random=Random(seed)))
@@ -75,7 +92,7 @@ def _apart(search: Callable[[], object]) -> object:
         return pool.submit(search).result()
 
 
-_Case: TypeAlias = tuple[Pipeline, tuple[Any, ...]]
+_Case: TypeAlias = tuple[Subject, tuple[Any, ...]]
 
 
 def _cases(pipelines: st.SearchStrategy[Subject], inputs: Inputs) -> st.SearchStrategy[_Case]:
@@ -83,10 +100,10 @@ def _cases(pipelines: st.SearchStrategy[Subject], inputs: Inputs) -> st.SearchSt
         raise TypeError(f"pipelines must be a strategy, such as st.just(p), not {pipelines!r}")
 
     def with_input(subject: Subject) -> st.SearchStrategy[_Case]:
-        pipeline, drawn = as_pipeline(subject), inputs(subject) if callable(inputs) else inputs
+        drawn = inputs(subject) if callable(inputs) else inputs
         if not isinstance(drawn, st.SearchStrategy):
             raise TypeError(f"inputs must be a strategy, such as tensors(), not {drawn!r}")
-        return drawn.map(lambda x: (pipeline, x if type(x) is tuple else (x,)))
+        return drawn.map(lambda x: (subject, x if type(x) is tuple else (x,)))
 
     return pipelines.flatmap(with_input)
 
@@ -94,33 +111,55 @@ def _cases(pipelines: st.SearchStrategy[Subject], inputs: Inputs) -> st.SearchSt
 class _Trial:
     """Judges one case after another, and remembers what the rules did."""
 
-    def __init__(self, rules: tuple[Pass, ...], atol: float) -> None:
-        self.rules, self.atol = rules, atol
-        self.names = [name_of(getattr(rule, "function", rule)) for rule in rules]
+    def __init__(self, rules: tuple[Pass, ...], edits: tuple[OnnxPass, ...], atol: float) -> None:
+        self.rules, self.edits, self.atol = rules, edits, atol
+        self.names = [name_of(getattr(rule, "function", rule)) for rule in (*edits, *rules)]
         self.fault = ""
         """The latest, which is the smallest."""
         self.fired: set[str] = set()
         self.obstacles: dict[str, None] = {}
 
     def fails(self, case: _Case) -> bool:
-        pipeline, arguments = case
+        subject, arguments = case
+        pipeline, events = self._original(subject), list[Event]()
         fused: Pipeline | None = None
         expected = _attempt(pipeline.copy(), arguments)
         try:
-            fused = pipeline.copy().optimized("none", extra=self.rules)
+            fused = self._rewritten(subject, events)
         except Exception as error:
             actual: Any = error
         else:
             actual = _attempt(fused, arguments)
         if problem := self._problem(expected, actual):
-            self.fault = self._report(problem, case, fused)
+            shown = printer.to_text(subject) if self.edits else repr(pipeline)  # type: ignore[arg-type]
+            self.fault = self._report(problem, shown, arguments, fused, events)
         elif isinstance(expected, Exception):  # Nothing was compared, so no firing counts.
             self.obstacles[f"the pipeline raised {expected!r}"] = None
-        elif fused is not None:
-            events = fused._current_plan().lowering.log
+        else:
             self.fired.update(event.rule for event in events if event.reason is None)
             self.obstacles.update({str(x): None for x in events if x.reason is not None})
         return bool(problem)
+
+    def _original(self, subject: Subject) -> Pipeline:
+        if not self.edits:
+            return as_pipeline(subject)
+        if not isinstance(subject, ModelProto):
+            raise TypeError(f"onnx_passes need ONNX models, as onnx_graphs draws, not {subject!r}")
+        return OnnxModel(subject.SerializeToString())
+
+    def _rewritten(self, subject: Subject, events: list[Event]) -> Pipeline:
+        if not isinstance(subject, ModelProto):
+            fused = as_pipeline(subject).copy().optimized("none", extra=self.rules)
+            events += fused._current_plan().lowering.log
+            return fused
+        source = open_source(subject, CompilerConfig(onnx_passes=self.edits))
+        events += source.log
+        if not self.rules:
+            return self._original(source.proto)
+        # A wrong `lower` shows too, since it is what a compile goes by.
+        model = from_onnx(source.proto)
+        graph = lower_own_operators(run_passes(model.graph, self.rules, events), events)
+        return CompiledModel(replace(model, graph=graph))
 
     def idleness(self) -> str:
         if not (idle := [name for name in self.names if name not in self.fired]):
@@ -142,11 +181,20 @@ class _Trial:
                 return f"only the unfused pipeline raises: {expected!r}"
         return None
 
-    def _report(self, problem: str, case: _Case, fused: Pipeline | None) -> str:
-        pipeline, arguments = case
-        sections = {"pipeline": repr(pipeline), "input": "\n".join(map(_describe, arguments))}
+    def _report(
+        self,
+        problem: str,
+        subject: str,
+        arguments: tuple[Any, ...],
+        fused: Pipeline | None,
+        events: list[Event],
+    ) -> str:
+        sections = {"pipeline": subject, "input": "\n".join(map(_describe, arguments))}
         if fused is not None:
-            sections |= {"fused": str(fused.graph), "rules": fused.explain()}
+            sections |= {
+                "fused": str(fused.graph),
+                "rules": "\n".join(dict.fromkeys(map(str, events))),
+            }
         title = f"{' and '.join(self.names)} changed the result (atol={self.atol:g}): {problem}"
         return "\n".join([title, *(f"{k}:\n{indent(text, '  ')}" for k, text in sections.items())])
 

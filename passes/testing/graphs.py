@@ -1,12 +1,18 @@
 """A strategy for float ONNX models, made of the forms that exporters write."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 from hypothesis import strategies as st
 
+from axfuse.ir import from_onnx
+from axfuse.ir.dialects.onnx.reader import inputs_of
+from axfuse.passes.pattern import as_chain, check_pattern
+from axfuse.passes.rule import Rule
 from axfuse.passes.testing.inputs import seeds
+from axfuse.passes.testing.instances import instances
 from axfuse.passes.testing.network import Network
 
 _TO_NHWC, _TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
@@ -19,17 +25,38 @@ class _Map(NamedTuple):
 
 
 @st.composite
-def onnx_graphs(draw: st.DrawFn, max_steps: int = 6) -> onnx.ModelProto:
-    """Small models with one NCHW input. Values may be shared, unused, or both read and returned."""
+def onnx_graphs(draw: st.DrawFn, max_steps: int = 6, *, containing: Any = None) -> onnx.ModelProto:
+    """Small models with one NCHW input. Values may be shared, unused, or both read and returned.
+
+    `containing` is a rule, a pattern, a small model with one input, or a strategy for such models.
+    """
     net, sides = Network(seed=draw(seeds)), st.integers(1, 6)
-    shape = (draw(st.integers(1, 2)), draw(sides), draw(sides), draw(sides))
+    part = None if containing is None else draw(_parts(containing))
+    open_shape = inputs_of(part)[0][1].shape if part else (draw(st.integers(1, 2)), *[None] * 3)
+    shape = tuple(side or draw(sides) for side in open_shape or ())
     grower = _Grower(draw, net, _Map(net.input(*shape), shape))
-    for step in draw(st.lists(st.sampled_from(_STEPS), min_size=1, max_size=max_steps)):
+    kept = [grower._around(part)] if part else []
+    steps = st.lists(st.sampled_from(_STEPS), min_size=0 if part else 1, max_size=max_steps)
+    for step in draw(steps) if grower.maps else ():
         back = draw(st.sampled_from([1, 1, 1, 2, 3]))
         grower.maps.append(getattr(grower, step)(grower.maps[-back:][0]))
-    others = draw(st.lists(st.sampled_from(grower.maps[1:]), max_size=2))
-    outputs = dict.fromkeys(x.name for x in (grower.maps[-1], *others))
+    results = grower.maps if part else grower.maps[1:]
+    others = draw(st.lists(st.sampled_from(results), max_size=2)) if results else []
+    outputs = dict.fromkeys(x.name for x in (*results[-1:], *others, *kept))
     return onnx.shape_inference.infer_shapes(net.model(*outputs), strict_mode=True)
+
+
+def _parts(containing: Any) -> st.SearchStrategy[onnx.ModelProto]:
+    if isinstance(containing, st.SearchStrategy):
+        return containing.flatmap(_parts)
+    if isinstance(containing, onnx.ModelProto):
+        if len(inputs_of(containing)) != 1:
+            raise TypeError("a model that `containing` names must have one input")
+        return st.just(containing)
+    pattern = containing.pattern if isinstance(containing, Rule) else containing
+    pattern = tuple(pattern) if isinstance(pattern, list) else as_chain(pattern)
+    check_pattern(pattern)
+    return instances(pattern)
 
 
 class _Grower:
@@ -116,6 +143,16 @@ class _Grower:
     def reshape(self, x: _Map) -> _Map:
         shape = tuple(self.draw(st.permutations(x.shape)))
         return _Map(self.net.Reshape(x.name, shape), shape)
+
+    def _around(self, part: onnx.ModelProto) -> _Map:
+        """Appends a model. What follows sees only its result, so its inside has no other reader."""
+        x = self.maps.pop()
+        x = self.activation(x) if self.draw(st.booleans()) else x
+        y = from_onnx(part, {inputs_of(part)[0][0]: x.shape}).outputs[0].type
+        result = _Map(self.net.inline(part, x.name), y.dims if y.is_static else ())
+        if len(result.shape) == 4 and y.dtype == np.float32:
+            self.maps.append(result)
+        return result
 
     def _groups(self, x: _Map) -> tuple[int, int]:
         """A number of groups, and of output channels."""

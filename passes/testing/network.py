@@ -9,7 +9,9 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-from axfuse.ir.dialects.onnx.protos import declare
+from axfuse.ir.dialects.onnx.protos import declare, opsets_of
+from axfuse.ir.dialects.onnx.reader import inputs_of
+from axfuse.ir.dialects.onnx.upgrade import upgrade
 from axfuse.ir.types import Array
 
 
@@ -21,6 +23,7 @@ class Network:
         self.nodes: list[onnx.NodeProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
         self.initializers: list[onnx.TensorProto] = []
+        self.functions: list[onnx.FunctionProto] = []
         self.random = np.random.default_rng(seed)
 
     def input(self, *shape: int, dtype: DTypeLike = np.float32, name: str = "") -> str:
@@ -67,10 +70,26 @@ class Network:
     def silu(self, x: str) -> Any:
         return self.Mul(x, self.Sigmoid(x))
 
+    def inline(self, model: onnx.ModelProto, x: str) -> str:
+        """Append a model that has one input, and give its first result's name."""
+        if not model.functions:
+            model = upgrade(model, self.opsets[""])
+        part = onnx.compose.add_prefix_graph(model.graph, "part/")
+        self.nodes += [
+            helper.make_node("Identity", [x], [f"part/{inputs_of(model)[0][0]}"]),
+            *part.node,
+        ]
+        self.initializers += part.initializer
+        self.functions += model.functions
+        self.opsets |= opsets_of(model)
+        return part.output[0].name
+
     def graph(self, *outputs: str) -> onnx.GraphProto:
         declared = [declare(name, onnx.TypeProto()) for name in outputs]
         return helper.make_graph(self.nodes, "net", self.inputs, declared, self.initializers)
 
     def model(self, *outputs: str) -> onnx.ModelProto:
         opsets = [helper.make_opsetid(*entry) for entry in self.opsets.items()]
-        return helper.make_model(self.graph(*outputs), opset_imports=opsets, ir_version=10)
+        return helper.make_model(
+            self.graph(*outputs), opset_imports=opsets, ir_version=10, functions=self.functions
+        )

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from axfuse.ir.dialects.vision.boxes import BBox, pixel_box
 from axfuse.ir.dialects.vision.masks import Mask, run_lengths
+from axfuse.ir.operator import is_built_in
 from axfuse.ir.types import Array
 from axfuse.runtime.results.canvas import Canvas, canvas_over, class_colour
 
@@ -45,11 +46,15 @@ class Result:
         return f"{class_label(self.class_id, names)} {self.score:.2f}"
 
     def to_dict(self, names: Names = None) -> dict[str, Any]:
-        """Plain data, with coordinates in 0..1."""
+        """Plain data, with coordinates in 0..1, and whatever a user's subclass has added."""
+        own = (x for x in type(self).__mro__ if is_built_in(x) and is_dataclass(x))
+        known = {"class_id", "score", *(x.name for cls in own for x in fields(cls))}
+        added = {k: x for k, x in attributes(self).items() if k not in known and k[0] != "_"}
         return {
             "class_id": class_number(self.class_id),
             "label": class_label(self.class_id, names),
             "score": float(self.score),
+            **as_plain(added, names),
         }
 
     def to_json(self, names: Names = None) -> str:
@@ -125,6 +130,11 @@ class SegmentedObject(DetectedObject):
         super()._paint_shape(canvas)
 
 
+def attributes(result: object) -> dict[str, Any]:
+    declared = fields(result) if is_dataclass(result) else ()
+    return {x.name: getattr(result, x.name) for x in declared} | getattr(result, "__dict__", {})
+
+
 def class_number(class_id: Any) -> int:
     return int(class_id.value if isinstance(class_id, Enum) else class_id)
 
@@ -151,5 +161,5 @@ def as_plain(results: Any, names: Names = None) -> Any:
         case list() | tuple():
             return [as_plain(item, names) for item in results]
     if is_dataclass(results) and not isinstance(results, type):
-        return as_plain(asdict(results), names)
+        return as_plain(attributes(results), names)
     return results

@@ -5,10 +5,15 @@ import numpy as np
 import onnx
 import pytest
 
-from axfuse.compiler.frontend.importer import import_model, model_inputs
+from axfuse.compiler import CompilerConfig
+from axfuse.compiler.frontend.importer import open_source
 from axfuse.ir.errors import CompileError
 from axfuse.ir.types import tensor
 from support.onnx_models import Net, assert_computes
+
+
+def import_model(model, shapes=None):
+    return open_source(model, CompilerConfig()).imported(shapes or {})
 
 
 def conv_model(*shape):
@@ -67,7 +72,9 @@ def test_side_files_are_found_beside_the_model(tmp_path):
 def test_dynamic_sizes_are_fixed():
     assert import_model(conv_model("n", 3, 4, 4)).graph.outputs[0].type.shape == (1, 4, 4, 4)
     model = conv_model(-1, 3, "h", "w")
-    assert model_inputs(model) == [("x", tensor(np.float32, None, 3, None, None))]
+    assert open_source(model, CompilerConfig()).inputs == {
+        "x": tensor(np.float32, None, 3, None, None)
+    }
     assert import_model(model, {"x": (2, 3, 5, 6)}).graph.outputs[0].type.shape == (2, 4, 5, 6)
 
 

@@ -12,8 +12,7 @@ import numpy as np
 import torch
 
 from axfuse.compiler.calibration.samples import Sample
-from axfuse.compiler.frontend.importer import fixed_shape
-from axfuse.ir.dialects.onnx.reader import with_shapes
+from axfuse.ir.dialects.onnx.reader import fixed_shape, with_shapes
 from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.types import UNKNOWN, Array, TensorType

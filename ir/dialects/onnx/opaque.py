@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TypeProto, numpy_helper
+from onnx import ModelProto, NodeProto, TypeProto, helper, numpy_helper
 
 from axfuse.ir.dialects.onnx import protos
 from axfuse.ir.dialects.onnx.session import LazySession, open_session
@@ -17,7 +17,7 @@ from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Primitive
 from axfuse.ir.types import Array, TensorType
 
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 # Shapes follow from small constants only, so inference need not be sent the weights.
 _LARGEST_SHAPE_CONSTANT = 1024
 
@@ -53,8 +53,24 @@ class Opaque(Primitive):
         return replace(untyped, results=untyped._result_types(constants))
 
     @property
+    def op_type(self) -> str:
+        return self.node.op_type
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """As Python values, with ONNX's defaults for those that the node leaves out."""
+        domain = protos.domain_of(self.node)
+        given = {x.name: x for x in self.node.attribute}
+        if onnx.defs.has(self.op_type, self.opsets[domain], domain):
+            declared = onnx.defs.get_schema(self.op_type, self.opsets[domain], domain).attributes
+            given = {
+                k: x.default_value for k, x in declared.items() if x.default_value.type
+            } | given
+        return {key: protos.plain(helper.get_attribute_value(x)) for key, x in given.items()}
+
+    @property
     def is_random(self) -> bool:
-        return any(node.op_type.startswith(_RANDOM) for node in protos.nested_nodes([self.node]))
+        return any(node.op_type.startswith(RANDOM) for node in protos.nested_nodes([self.node]))
 
     def __call__(self, *inputs: Any) -> Any:
         return as_result(self._session.run(inputs))
@@ -126,7 +142,7 @@ class Opaque(Primitive):
 
 def opaque_op_type(node: Node) -> str:
     """ONNX's name for an opaque node's operator, or "" for any other node."""
-    return node.operator.node.op_type if isinstance(node.operator, Opaque) else ""
+    return node.operator.op_type if isinstance(node.operator, Opaque) else ""
 
 
 def _reported_type(result: Any) -> TypeProto:
@@ -134,7 +150,7 @@ def _reported_type(result: Any) -> TypeProto:
     if not result.type.startswith("tensor("):
         return TypeProto()
     element = onnx.TensorProto.DataType.Value(result.type[len("tensor(") : -1].upper())
-    return onnx.helper.make_tensor_type_proto(element, result.shape or None)
+    return helper.make_tensor_type_proto(element, result.shape or None)
 
 
 def _without_symbols(type: TypeProto) -> TypeProto:

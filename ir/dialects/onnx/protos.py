@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import Message
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
 from axfuse.ir.types import UNKNOWN, TensorType
 
@@ -54,6 +63,20 @@ def is_plain(dtype: np.dtype[Any] | None) -> bool:
 
 def is_complex(dtype: np.dtype[Any] | None) -> bool:
     return dtype is not None and dtype.kind == "c"
+
+
+def plain(attribute: Any) -> Any:
+    """An attribute's value as text, a number, an array or a list of them."""
+    match attribute:
+        case float():
+            return float(str(np.float32(attribute)))  # The same float32, in its fewest digits.
+        case bytes():
+            return attribute.decode()
+        case TensorProto():
+            return numpy_helper.to_array(attribute)
+        case list():
+            return list(map(plain, attribute))
+    return attribute
 
 
 def read_type(proto: TypeProto) -> TensorType:

@@ -22,7 +22,7 @@ from axfuse.ir.model import Model
 from axfuse.ir.operator import wire_name
 from axfuse.ir.types import Array, TensorType
 
-_LIFTS: Mapping[str, Lift] = {
+LIFTS: Mapping[str, Lift] = {
     **{wire_name(x): partial(lift_arithmetic.lift_plainly, x) for x in TENSOR_OPERATORS},
     **lift_arithmetic.LIFTS,
     **lift_movement.LIFTS,
@@ -58,6 +58,28 @@ def inputs_of(proto: ModelProto) -> list[tuple[str, TensorType]]:
     weights = {tensor.name for tensor in proto.graph.initializer}
     weights |= {tensor.values.name for tensor in proto.graph.sparse_initializer}
     return [(x.name, protos.read_type(x.type)) for x in proto.graph.input if x.name not in weights]
+
+
+def fixed_shapes(
+    proto: ModelProto, given: Mapping[str, Sequence[int]]
+) -> Mapping[str, Sequence[int]]:
+    """The given shapes, and those of the other inputs."""
+    inputs = dict(inputs_of(proto))
+    if not given.keys() <= inputs.keys():
+        return given  # `with_shapes` names the misspelt input.
+    return {x: given[x] if x in given else fixed_shape(x, type) for x, type in inputs.items()}
+
+
+def fixed_shape(name: str, type: TensorType) -> tuple[int, ...]:
+    """An input that is dynamic in its batch axis alone gets a batch of 1."""
+    if type.dtype is None:
+        raise CompileError(f"input {name!r} is not a tensor; export the model with tensor inputs")
+    if type.shape is None or None in type.shape[1:]:
+        raise CompileError(
+            f"input {name!r} has no fixed shape: it is {type}; give the shape that it will be "
+            f"run with, as --input-shape or as input_shapes={{{name!r}: (...)}}"
+        )
+    return tuple(1 if size is None else size for size in type.shape)
 
 
 def with_shapes(
@@ -145,7 +167,7 @@ class _Reader:
 
     def _lift(self, node: NodeProto, name: str) -> Sequence[Value] | None:
         unrolls = node.op_type in control.LIFTS and self.builder.folds
-        if protos.domain_of(node) or not (unrolls or node.op_type in _LIFTS):
+        if protos.domain_of(node) or not (unrolls or node.op_type in LIFTS):
             return None
         source = Source(
             node, name, [self._value(x) if x else None for x in node.input], self.builder
@@ -154,7 +176,7 @@ class _Reader:
             if unrolls:
                 lifted: Value | Sequence[Value] = control.LIFTS[node.op_type](source, self._inline)
             else:
-                lifted = _LIFTS[node.op_type](source)
+                lifted = LIFTS[node.op_type](source)
         except Unmodelled:
             return None
         results = [lifted] if isinstance(lifted, Value) else lifted

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import NodeProto, helper
 
-from axfuse.ir.dialects.onnx.protos import is_plain
+from axfuse.ir.dialects.onnx.protos import is_plain, plain
 from axfuse.ir.dialects.tensor.pointwise import Binary, Constant
 from axfuse.ir.graph import Builder, Node, Value
 from axfuse.ir.operator import Operator
@@ -52,10 +52,7 @@ class Source:
         self.attributes = {a.name: helper.get_attribute_value(a) for a in proto.attribute}
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        value = self.attributes.get(name, default)
-        if isinstance(value, float):
-            return float(str(np.float32(value)))  # The same float32, in its fewest digits.
-        return value.decode() if isinstance(value, bytes) else value
+        return plain(self.attributes.get(name, default))
 
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None

@@ -11,21 +11,21 @@ _FREE_INITIALIZERS = 7
 """An IR version in which initializers need not be listed as inputs."""
 
 
-def upgrade(model: ModelProto) -> ModelProto:
-    """A model with no local functions, in the base opset or a later one."""
+def upgrade(model: ModelProto, least: int = protos.BASE_OPSET) -> ModelProto:
+    """A model with no local functions, in the opset `least` or a later one."""
     opset = protos.default_opset(model)
     try:
         if model.functions:
             model = onnx.inliner.inline_local_functions(model, convert_version=True)
-        return model if opset >= protos.BASE_OPSET else _convert(model, opset)
+        return model if opset >= least else _convert(model, opset, least)
     except (RuntimeError, onnx.checker.ValidationError, onnx.version_converter.ConvertError) as e:
         raise CompileError(
             f"the model cannot be brought up from opset {opset} ({e}); "
-            f"export it again with opset {protos.BASE_OPSET} or later"
+            f"export it again with opset {least} or later"
         ) from e
 
 
-def _convert(model: ModelProto, opset: int) -> ModelProto:
+def _convert(model: ModelProto, opset: int, target: int) -> ModelProto:
     source = ModelProto()
     source.CopyFrom(model)
     source.ir_version = max(source.ir_version, _FREE_INITIALIZERS)
@@ -36,7 +36,7 @@ def _convert(model: ModelProto, opset: int) -> ModelProto:
             output.type.tensor_type.ClearField("shape")
     for node in protos.nested_nodes(source.graph.node):
         node.name = node.name or node.output[0]
-    converted = onnx.version_converter.convert_version(source, protos.BASE_OPSET)
+    converted = onnx.version_converter.convert_version(source, target)
     if opset < 11:
         for node in protos.nested_nodes(converted.graph.node):
             if node.op_type == "Resize":

@@ -1,11 +1,21 @@
 """What the compiler asks of every tensor operator."""
 
-from typing import TypeAlias
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
 
 from axfuse.ir.operator import Primitive
 from axfuse.ir.types import Array
 
 Shape: TypeAlias = tuple[int, ...]
+
+
+def floats(given: Any) -> Array:
+    return np.asarray(given, np.float32)
+
+
+Floats: TypeAlias = Annotated[Array, floats]
+"""A constant. Users' arithmetic easily gives float64 or Python numbers, so it is converted."""
 
 
 class TensorOperator(Primitive):

@@ -4,11 +4,13 @@ Each class is named after its ONNX operator, and a unary operator's fields after
 """
 
 import math
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from axfuse.ir.dialects.tensor.base import Shape, TensorOperator
+from axfuse.ir.dialects.tensor.base import Shape, TensorOperator, floats
+from axfuse.ir.parameters import optional
+from axfuse.ir.symbolic import Symbolic
 from axfuse.ir.traits import Trait
 from axfuse.ir.types import Array, TensorType
 
@@ -51,10 +53,17 @@ class Cast(Pointwise, wire_name="Cast"):
 class Binary(Pointwise):
     """Takes two float inputs, or one and `constant`, which is the second operand by default."""
 
-    constant: Array | None = None
+    constant: Annotated[Array | None, optional(floats)] = None
     constant_first: bool = False
 
     function: ClassVar[Any]
+
+    @classmethod
+    def of(cls, a: Any, b: Any) -> Any:
+        """The result for two values, or for a value and a constant in either order."""
+        if not isinstance(b, Symbolic):
+            return cls(b)(a)
+        return cls()(a, b) if isinstance(a, Symbolic) else cls(a, constant_first=True)(b)  # type: ignore[arg-type]
 
     def operands(self, *inputs: Any) -> tuple[Any, ...]:
         if self.constant is None:
@@ -92,7 +101,7 @@ class Binary(Pointwise):
 
 
 class Add(Binary, wire_name="Add"):
-    traits = _MONOTONIC
+    traits = _MONOTONIC | Trait.COMMUTES
     function = np.add
 
 
@@ -102,7 +111,7 @@ class Sub(Binary, wire_name="Sub"):
 
 
 class Mul(Binary, wire_name="Mul"):
-    traits = _MONOTONIC
+    traits = _MONOTONIC | Trait.COMMUTES
     function = np.multiply
 
 
@@ -126,12 +135,12 @@ class Pow(Binary, wire_name="Pow"):
 
 
 class Min(Binary, wire_name="Min"):
-    traits = _MONOTONIC
+    traits = _MONOTONIC | Trait.COMMUTES
     function = np.minimum
 
 
 class Max(Binary, wire_name="Max"):
-    traits = _MONOTONIC
+    traits = _MONOTONIC | Trait.COMMUTES
     function = np.maximum
 
 
@@ -141,6 +150,9 @@ class PRelu(Binary, wire_name="PRelu"):
     @staticmethod
     def function(x: Array, slope: Array) -> Array:
         return np.where(x < 0, x * slope, x)
+
+
+Symbolic.arithmetic.update({"+": Add.of, "-": Sub.of, "*": Mul.of, "/": Div.of})
 
 
 class Unary(Pointwise):

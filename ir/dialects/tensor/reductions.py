@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from axfuse.ir.dialects.tensor.base import TensorOperator
+from axfuse.ir.dialects.tensor.base import Floats, TensorOperator
 from axfuse.ir.traits import Trait
 from axfuse.ir.types import Array, TensorType
 
@@ -41,7 +41,7 @@ class ReduceSum(TensorOperator, wire_name="ReduceSum"):
 class MatMul(TensorOperator, wire_name="MatMul"):
     """Multiplies the last axis by a constant (in, out) matrix."""
 
-    weight: Array
+    weight: Floats
 
     traits = Trait.HAS_WEIGHTS
 

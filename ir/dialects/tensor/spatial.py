@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from axfuse.ir.dialects.tensor.base import Shape, TensorOperator
+from axfuse.ir.dialects.tensor.base import Floats, Shape, TensorOperator
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.traits import Trait
 from axfuse.ir.types import Array, TensorType
@@ -41,8 +41,8 @@ class Spatial(TensorOperator):
 class Conv(Spatial, wire_name="Conv"):
     """`weight` is (out, in / groups, height, width)."""
 
-    weight: Array
-    bias: Array
+    weight: Floats
+    bias: Floats
     window: Window
     groups: int = 1
 
@@ -76,8 +76,8 @@ class Conv(Spatial, wire_name="Conv"):
 class ConvTranspose(Spatial, wire_name="ConvTranspose"):
     """`weight` is (in, out / groups, height, width). The window's pads are cut off the result."""
 
-    weight: Array
-    bias: Array
+    weight: Floats
+    bias: Floats
     window: Window
     groups: int = 1
     output_padding: tuple[int, int] = (0, 0)

@@ -19,6 +19,8 @@ class Window:
     dilations: tuple[int, int] = (1, 1)
 
     def __post_init__(self) -> None:
+        for key, sizes in vars(self).items():
+            vars(self)[key] = tuple(map(int, sizes))
         pairs = self.kernel, self.strides, self.dilations
         if any(len(pair) != 2 or min(pair) < 1 for pair in pairs):
             raise ValueError(f"kernel, strides and dilations must be positive pairs in {self}")

@@ -177,7 +177,9 @@ def _find_class(step: _CommonKeys, place: str) -> type[Operator]:
     kind, module = step.kind, step.module
     cls = OPERATORS.get(kind)
     if module and (cls is None or is_built_in(cls)):
-        raise FormatError(f"the operator {kind!r} is defined in {module!r}; import that first")
+        raise FormatError(
+            f"the operator {kind!r} is defined in {module!r}; import that first, or use --plugin"
+        )
     if cls is None:
         close = difflib.get_close_matches(kind, [*OPERATORS, schema.LOAD], 1)
         hint = f"did you mean {close[0]!r}?" if close else "upgrade axfuse, or correct the name"
