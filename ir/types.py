@@ -8,25 +8,32 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
+Codes: TypeAlias = NDArray[np.int8 | np.int16]
 Padding: TypeAlias = tuple[tuple[int, int], ...]
+
+INT8, INT16 = np.dtype(np.int8), np.dtype(np.int16)
+CODE_DTYPES = (INT8, INT16)
 
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
-    """`real = (code - zero_point) * scale`, with one entry for each channel."""
+    """`real = (code - zero_point) * scale`, with one entry for each channel.
+
+    The codes have the dtype of `zero_point`.
+    """
 
     scale: NDArray[np.float32]
-    zero_point: NDArray[np.int8]
+    zero_point: Codes
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.zero_point.dtype
 
-    def quantize(self, real: Array) -> NDArray[np.int8]:
+    def quantize(self, real: Array) -> Codes:
         """Round a channels-last float32 array to codes; ties go to the even neighbour."""
         with np.errstate(over="ignore"):
             codes = np.rint(real / self.scale) + self.zero_point
-        return np.asarray(np.clip(codes, -128, 127), np.int8, order="C")
+        return np.asarray(np.clip(codes, *code_range(self.dtype)), self.dtype, order="C")
 
     def dequantize(self, codes: Array) -> NDArray[np.float32]:
         return (codes.astype(np.float32) - self.zero_point) * self.scale
@@ -34,6 +41,7 @@ class Quantization:
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Quantization)
+            and self.dtype == other.dtype
             and np.array_equal(self.scale, other.scale)
             and np.array_equal(self.zero_point, other.zero_point)
         )
@@ -111,6 +119,12 @@ UNKNOWN = TensorType()
 
 def tensor(dtype: DTypeLike, *shape: int | None) -> TensorType:
     return TensorType(np.dtype(dtype), shape)
+
+
+def code_range(dtype: DTypeLike) -> tuple[int, int]:
+    """The lowest and the highest code."""
+    half = 1 << (8 * np.dtype(dtype).itemsize - 1)
+    return -half, half - 1
 
 
 def span(*arrays: Array) -> str:

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from axfuse.ir.types import Array
+from axfuse.ir.types import INT8, Array
 
 CACHE_LINE = 64
 
@@ -31,23 +31,25 @@ class Constant(Buffer):
 
 @dataclass(frozen=True)
 class View:
-    """An NHWC tensor of bytes in a buffer. A pixel's channels are always adjacent."""
+    """An NHWC tensor in a buffer. A pixel's channels are always adjacent."""
 
     buffer: Buffer
     offset: int = 0
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = (0, 0, 0)
-    """The byte strides of the N, H and W axes."""
+    """The byte strides of the N, H and W axes. `offset` counts bytes too."""
+    dtype: np.dtype[Any] = INT8
 
     @classmethod
-    def allocate(cls, shape: tuple[int, ...]) -> Self:
-        strides = tuple(math.prod(shape[axis:]) for axis in (1, 2, 3))
-        return cls(Buffer(math.prod(shape)), 0, shape, strides)
+    def allocate(cls, shape: tuple[int, ...], dtype: DTypeLike = INT8) -> Self:
+        dtype = np.dtype(dtype)
+        size, *strides = (math.prod(shape[axis:]) * dtype.itemsize for axis in range(4))
+        return cls(Buffer(size), 0, shape, tuple(strides), dtype)
 
     @classmethod
-    def temporary(cls, shape: tuple[int, ...]) -> Self:
+    def temporary(cls, shape: tuple[int, ...], dtype: DTypeLike = INT8) -> Self:
         """An intermediate tensor. A batch runs one image at a time, so its batch stride is zero."""
-        image = cls.allocate((1, *shape[1:]))
+        image = cls.allocate((1, *shape[1:]), dtype)
         return replace(image, shape=shape, strides=(0, *image.strides[1:]))
 
     @property
@@ -57,7 +59,7 @@ class View:
 
     def __getitem__(self, index: tuple[slice, ...]) -> Self:
         axes = [range(size)[part] for size, part in zip(self.shape, index, strict=True)]
-        pairs = list(zip(axes, (*self.strides, 1), strict=True))
+        pairs = list(zip(axes, (*self.strides, self.dtype.itemsize), strict=True))
         return replace(
             self,
             offset=self.offset + sum(axis.start * stride for axis, stride in pairs),
@@ -67,6 +69,11 @@ class View:
 
     def channels(self, start: int, stop: int) -> Self:
         return self[:, :, :, start:stop]
+
+    def as_bytes(self) -> Self:
+        """The same memory as int8, for kernels that only move it."""
+        shape = (*self.shape[:3], self.shape[3] * self.dtype.itemsize) if self.shape else ()
+        return replace(self, shape=shape, dtype=INT8)
 
     def broadcast(self) -> Self:
         """This view with a stride of zero on each axis of size one."""

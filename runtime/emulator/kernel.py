@@ -17,17 +17,20 @@ from axfuse.runtime.jit import Function, Index, Isa, Pointer, Value, chunks
 
 @dataclass(frozen=True)
 class Tensor:
-    """One image of a view, inside a kernel."""
+    """One image of a view, inside a kernel. Strides count bytes, and pointers count elements."""
 
     origin: Pointer
     row_stride: Value
     pixel_stride: Value
 
     def row(self, row: Index) -> "Tensor":
-        return Tensor(self.origin + self.row_stride * row, self.row_stride, self.pixel_stride)
+        return Tensor(self._at(self.row_stride * row), self.row_stride, self.pixel_stride)
 
     def pixel(self, column: Index) -> Pointer:
-        return self.origin + self.pixel_stride * column
+        return self._at(self.pixel_stride * column)
+
+    def _at(self, offset: Value) -> Pointer:
+        return (self.origin.view(np.int8) + offset).view(self.origin.dtype)
 
 
 class Task:
@@ -51,15 +54,15 @@ class Task:
             with self._function.when((block >= self._first_block) & (block < self._stop_block)):
                 yield first, count
 
-    def tensor(self) -> Tensor:
+    def tensor(self, dtype: DTypeLike = np.int8) -> Tensor:
         """The next operand."""
         base, offset, image, row, pixel = (self._records[next(self._fields)] for _ in range(5))
         address = self._bases[base] + offset + image * self._image
-        return Tensor(self._function.at(address, np.int8), row, pixel)
+        return Tensor(self._function.at(address, dtype), row, pixel)
 
     def array(self, dtype: DTypeLike) -> Pointer:
         """The next operand, which is a constant or scratch."""
-        return self.tensor().origin.view(dtype)
+        return self.tensor(dtype).origin
 
 
 class Kernel(ABC):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from axfuse.ir.dialects.device import layers
 from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
-from axfuse.ir.dialects.device.formula import OPERATIONS, Formula, Step
+from axfuse.ir.dialects.device.formula import OPERATIONS, UNARY, Formula, Step
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Builder
 from axfuse.ir.types import tensor
@@ -46,7 +46,7 @@ def formula(rng, inputs, channels, spread=100.0):
     if rng.random() < 0.3:
         operation = rng.choice(sorted(OPERATIONS))
         operands = [result, floats(rng.choice(ODD_FLOATS, channels))][:: rng.choice([1, -1])]
-        result = add(str(operation), *([result] if operation == "exp2" else operands))
+        result = add(str(operation), *([result] if operation in UNARY else operands))
     add("sub", result, constant(-20, 20))
     return Formula(tuple(steps))
 

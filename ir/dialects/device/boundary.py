@@ -12,13 +12,22 @@ from axfuse.ir.dialects.device.layers import LAYERS
 from axfuse.ir.graph import Builder, Graph, Value
 from axfuse.ir.interpreter import as_result, evaluate
 from axfuse.ir.operator import Primitive
-from axfuse.ir.types import Array, Padding, Quantization, TensorType
+from axfuse.ir.types import (
+    CODE_DTYPES,
+    INT8,
+    Array,
+    Codes,
+    Padding,
+    Quantization,
+    TensorType,
+    code_range,
+)
 from axfuse.ir.verifier import verify
 
 
 @dataclass(frozen=True, eq=False)
 class TensorInfo:
-    """A buffer that the device reads or writes: int8, NHWC, and `shape` with its padding.
+    """A buffer that the device reads or writes: int8 or int16, NHWC, and `shape` with its padding.
 
     `scale` and `zero_point` are numbers, or arrays with one entry for each unpadded channel.
     Padding holds the zero point; padding channels hold that of the first channel.
@@ -28,11 +37,11 @@ class TensorInfo:
     shape: tuple[int, ...]
     padding: Padding
     scale: float | NDArray[np.float32]
-    zero_point: int | NDArray[np.int8]
+    zero_point: int | Codes
+    dtype: np.dtype[Any] = INT8
 
-    @property
-    def dtype(self) -> np.dtype[np.int8]:
-        return np.dtype(np.int8)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", np.dtype(self.dtype))
 
     @cached_property
     def unpadded_shape(self) -> tuple[int, ...]:
@@ -48,11 +57,12 @@ class TensorInfo:
     def quantization(self) -> Quantization:
         channels = self.unpadded_shape[3]
         return Quantization(
-            np.full(channels, self.scale, np.float32), np.full(channels, self.zero_point, np.int8)
+            np.full(channels, self.scale, np.float32),
+            np.full(channels, self.zero_point, self.dtype),
         )
 
     @cached_property
-    def blank_pixel(self) -> NDArray[np.int8]:
+    def blank_pixel(self) -> Codes:
         """What a pixel of padding holds, in each padded channel."""
         zero_point = self.quantization.zero_point
         return np.pad(zero_point, self.padding[3], constant_values=zero_point[0])
@@ -70,13 +80,13 @@ class TensorInfo:
         batch, height, width, channels = self.unpadded_shape
         return TensorType(np.dtype(np.float32), (batch, channels, height, width), "NCHW")
 
-    def blank(self) -> NDArray[np.int8]:
+    def blank(self) -> Codes:
         """A new buffer that is all padding."""
-        buffer = np.empty(self.shape, np.int8)
+        buffer = np.empty(self.shape, self.dtype)
         buffer[...] = np.tile(self.blank_pixel, (self.shape[2], 1))
         return buffer
 
-    def pad(self, codes: Array) -> NDArray[np.int8]:
+    def pad(self, codes: Array) -> Codes:
         buffer = self.blank()
         buffer[self.interior] = codes
         return buffer
@@ -96,7 +106,9 @@ class Quantize(Transfer):
         if x.shape != self.info.float_type.shape:  # Padding would broadcast it in silence.
             raise ValueError(f"tensor {self.info.name!r} is {x.shape}, not {self.info.float_type}")
         if np.isnan(x).any():
-            raise ValueError(f"tensor {self.info.name!r} holds NaN, which int8 cannot represent")
+            raise ValueError(
+                f"tensor {self.info.name!r} holds NaN, which {self.info.dtype} cannot represent"
+            )
         return self.info.quantization.quantize(x.transpose(0, 2, 3, 1))
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
@@ -177,9 +189,9 @@ class DeviceSegment(Segment):
                 raise ValueError(f"{len(infos)} buffers are described for {len(values)} tensors")
             for value, info in zip(values, infos, strict=True):
                 check_buffer(info)
-                if value.type.dtype != np.int8 or value.type.dims != info.unpadded_shape:
+                if not value.type.agrees_with(info.unpadded_type):
                     raise ValueError(
-                        f"buffer {info.name!r} holds {info.unpadded_shape}, not {value.type}"
+                        f"buffer {info.name!r} holds {info.unpadded_type}, not {value.type}"
                     )
         if len({info.shape[0] for info in self.inputs}) != 1:
             raise ValueError("a segment's inputs must have one batch size")
@@ -219,5 +231,8 @@ def check_buffer(info: TensorInfo) -> None:
         scale = np.asarray(info.scale, np.float32)
     if not np.all(np.isfinite(scale) & (scale > 0)):
         raise ValueError(f"buffer {info.name!r} has a scale that is not finite and positive")
-    if np.min(info.zero_point) < -128 or np.max(info.zero_point) > 127:
-        raise ValueError(f"buffer {info.name!r} has a zero point outside int8")
+    if info.dtype not in CODE_DTYPES:
+        raise ValueError(f"buffer {info.name!r} must be int8 or int16, not {info.dtype}")
+    lowest, highest = code_range(info.dtype)
+    if np.min(info.zero_point) < lowest or np.max(info.zero_point) > highest:
+        raise ValueError(f"buffer {info.name!r} has a zero point outside {info.dtype}")

@@ -1,4 +1,4 @@
-"""What a device layer does between its integer sums and its int8 result.
+"""What a device layer does between its integer sums and its int8 or int16 result.
 
 Every step is one IEEE float32 operation, or a fixed sequence of them, so every CPU gives the same
 bits. Scales, zero points, activations and residual additions are all steps; the result is
@@ -7,12 +7,12 @@ rounded once, at the end.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from axfuse.ir.types import Array
+from axfuse.ir.types import CODE_DTYPES, INT8, Array, Codes, code_range
 
 Operand: TypeAlias = int | NDArray[np.float32]
 """A register's number, or a constant: a vector with one entry, or one for each channel."""
@@ -48,7 +48,9 @@ OPERATIONS: Mapping[str, Callable[..., Array]] = {
     "min": minimum,
     "max": maximum,
     "exp2": exp2,
+    "sqrt": np.sqrt,
 }
+UNARY = ("exp2", "sqrt")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,22 +64,30 @@ class Formula:
     """The inputs fill the first registers, each step fills the next, and the last is the result."""
 
     steps: tuple[Step, ...] = ()
+    dtype: np.dtype[Any] = INT8
+    """The result's."""
 
-    def __call__(self, *inputs: Array) -> NDArray[np.int8]:
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", np.dtype(self.dtype))
+
+    def __call__(self, *inputs: Array) -> Codes:
         """Convert channels-last inputs to float32, run the steps, clamp, and round ties to even."""
         registers = [x.astype(np.float32) for x in inputs]
         with np.errstate(all="ignore"):
             for step in self.steps:
                 operands = (registers[x] if isinstance(x, int) else x for x in step.operands)
                 registers.append(OPERATIONS[step.operation](*operands))
-            clamped = minimum(maximum(registers[-1], np.float32(-128)), np.float32(127))
-        codes = np.empty(np.broadcast_shapes(*(x.shape for x in inputs)), np.int8)
+            low, high = map(np.float32, code_range(self.dtype))
+            clamped = minimum(maximum(registers[-1], low), high)
+        codes = np.empty(np.broadcast_shapes(*(x.shape for x in inputs)), self.dtype)
         codes[...] = np.rint(clamped)
         return codes
 
     def check(self, inputs: int, channels: int) -> None:
+        if self.dtype not in CODE_DTYPES:
+            raise ValueError(f"a formula gives int8 or int16, not {self.dtype}")
         for filled, step in enumerate(self.steps, inputs):
-            arity = 1 if step.operation == "exp2" else 2
+            arity = 1 if step.operation in UNARY else 2
             if step.operation not in OPERATIONS or len(step.operands) != arity:
                 raise ValueError(f"no step {step.operation!r} has {len(step.operands)} operands")
             for x in step.operands:

@@ -1,13 +1,13 @@
 """The layers of a device program, with the NumPy meaning that every kernel must match bit for bit.
 
-All tensors are int8 NHWC with one batch size. Generated code trusts shapes, so `infer` refuses
-everything that would let a kernel leave its buffers or overflow a sum.
+All tensors are NHWC with one batch size, and each is int8 or int16. Generated code trusts types,
+so `infer` refuses everything that would let a kernel leave its buffers or overflow a sum.
 """
 
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import reduce
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,12 +15,14 @@ from numpy.typing import DTypeLike, NDArray
 from axfuse.ir.dialects.device.formula import Formula
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.operator import Primitive
-from axfuse.ir.types import Array, TensorType
+from axfuse.ir.types import CODE_DTYPES, INT8, Array, Codes, TensorType, code_range
 
 Size: TypeAlias = tuple[int, ...]
 """Height, width and channels."""
 
 INT32_MAX = 2**31 - 1
+WIDE_SUM_MAX = 2**53
+"""The bound on a sum with int16 operands. float64 holds every integer up to here."""
 INTERPOLATION_UNIT = 1024
 
 
@@ -28,27 +30,45 @@ class Layer(Primitive):
     @abstractmethod
     def output_size(self, *inputs: Size) -> Size: ...
 
-    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        if any(x.dtype != np.int8 or len(x.dims) != 4 or min(x.dims) < 1 for x in inputs):
-            raise ValueError("layers take int8 NHWC tensors")
-        if len({x.dims[0] for x in inputs}) != 1:
+    def output_batch(self, *inputs: int) -> int:
+        if len(set(inputs)) != 1:
             raise ValueError("a layer's inputs must have one batch size")
+        return inputs[0]
+
+    def output_dtype(self, *inputs: np.dtype[Any]) -> np.dtype[Any]:
+        """That of the layer's formula. A layer that has none only moves codes."""
+        if isinstance(formula := getattr(self, "formula", None), Formula):
+            return formula.dtype
+        if len(set(inputs)) != 1:
+            raise ValueError("its inputs must have one dtype")
+        return inputs[0]
+
+    def check_dtypes(self, *inputs: np.dtype[Any]) -> None:
+        """Refuse fields that don't suit inputs of these dtypes. Their sizes are checked already."""
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        dtypes = [x.dtype for x in inputs if x.dtype is not None and x.dtype in CODE_DTYPES]
+        if len(dtypes) < len(inputs) or any(len(x.dims) != 4 or min(x.dims) < 1 for x in inputs):
+            raise ValueError("layers take int8 or int16 NHWC tensors")
+        batch = self.output_batch(*(x.dims[0] for x in inputs))
         size = self.output_size(*(x.dims[1:] for x in inputs))
         if min(size) < 1:
             raise ValueError("the result would be empty")
-        return (TensorType(np.dtype(np.int8), (inputs[0].dims[0], *size), "NHWC"),)
+        self.check_dtypes(*dtypes)
+        return (TensorType(self.output_dtype(*dtypes), (batch, *size), "NHWC"),)
 
 
 class Conv(Layer, wire_name="conv"):
     """`formula(bias + sum(weight * (x - zero_point)), *others)`. Padding adds nothing to the sum.
 
     `weight` is (out, height, width, in), or (channels, height, width, 1) when depthwise.
-    `others` have the result's shape: a residual connection, for example.
+    `others` have the result's shape: a residual connection, for example. The bias and the sum are
+    int32 if `x` and `weight` are both int8, and otherwise int64.
     """
 
-    weight: NDArray[np.int8]
-    bias: NDArray[np.int32]
-    zero_point: NDArray[np.int8]
+    weight: Codes
+    bias: NDArray[np.int32 | np.int64]
+    zero_point: Codes
     window: Window
     formula: Formula
     depthwise: bool = False
@@ -56,8 +76,13 @@ class Conv(Layer, wire_name="conv"):
     def __call__(self, x: Array, *others: Array) -> Array:
         return self.formula(self.accumulate(x), *others)
 
-    def accumulate(self, x: Array) -> NDArray[np.int32]:
-        # float64 holds every int32 exactly, and unlike integers it multiplies through BLAS.
+    @property
+    def is_wide(self) -> bool:
+        """Whether it multiplies anything wider than int8."""
+        return self.weight.dtype != INT8 or self.zero_point.dtype != INT8
+
+    def accumulate(self, x: Array) -> Array:
+        # float64 holds every sum exactly, and unlike integers it multiplies through BLAS.
         weight = self.weight.astype(np.float64)
         total: Array = self.bias.astype(np.float64)
         for i, j, tap in self.window.taps(x.astype(np.float64) - self.zero_point):
@@ -65,24 +90,33 @@ class Conv(Layer, wire_name="conv"):
                 total = total + tap * weight[:, i, j, 0]
             else:
                 total = total + np.tensordot(tap, weight[:, i, j], (3, 1))
-        return total.astype(np.int32)
+        return total.astype(self.bias.dtype)
 
     def output_size(self, x: Size, *others: Size) -> Size:
         channels = x[2] if self.depthwise else self.bias.size
         depth = 1 if self.depthwise else x[2]
-        _expect("weight", self.weight, np.int8, channels, *self.window.kernel, depth)
-        _expect("bias", self.bias, np.int32, channels)
-        _expect("zero_point", self.zero_point, np.int8, x[2])
-        if (self.weight == -128).any():
-            raise ValueError("weights must lie in -127..127")
-        reach = 255 * np.abs(self.weight).sum(axis=(1, 2, 3), dtype=np.int64)
-        if (reach + np.abs(self.bias.astype(np.int64)) > INT32_MAX).any():
-            raise ValueError("its sums could overflow int32")
+        expect_codes("weight", self.weight, channels, *self.window.kernel, depth)
+        expect_codes("zero_point", self.zero_point, x[2])
+        expect("bias", self.bias, np.int64 if self.is_wide else np.int32, channels)
+        self._check_range()
         size = (*self.window.output_size(x), channels)
         if any(other != size for other in others):
             raise ValueError(f"its further inputs must have the result's size, {size}")
         self.formula.check(1 + len(others), channels)
         return size
+
+    def check_dtypes(self, x: np.dtype[Any], *others: np.dtype[Any]) -> None:
+        expect("zero_point", self.zero_point, x, self.zero_point.size)
+
+    def _check_range(self) -> None:
+        lowest, highest = code_range(self.weight.dtype)
+        if self.weight.min() == lowest:
+            raise ValueError(f"weights must lie in -{highest}..{highest}")
+        lowest, highest = code_range(self.zero_point.dtype)
+        reach = (highest - lowest) * np.abs(self.weight).sum(axis=(1, 2, 3), dtype=np.int64)
+        room = (WIDE_SUM_MAX if self.is_wide else INT32_MAX) - reach
+        if ((self.bias > room) | (self.bias < -room)).any():
+            raise ValueError(f"its sums could overflow {'53 bits' if self.is_wide else 'int32'}")
 
 
 class Map(Layer, wire_name="map"):
@@ -100,12 +134,13 @@ class Map(Layer, wire_name="map"):
 
 
 class MaxPool(Layer, wire_name="max_pool"):
-    """Padding counts as -128."""
+    """Padding counts as the lowest code."""
 
     window: Window
 
     def __call__(self, x: Array) -> Array:
-        return reduce(np.maximum, (tap for _, _, tap in self.window.taps(x, -128)))
+        lowest, _ = code_range(x.dtype)
+        return reduce(np.maximum, (tap for _, _, tap in self.window.taps(x, lowest)))
 
     def output_size(self, x: Size) -> Size:
         return (*self.window.output_size(x), x[2])
@@ -114,26 +149,29 @@ class MaxPool(Layer, wire_name="max_pool"):
 class AveragePool(Layer, wire_name="average_pool"):
     """`formula(float32(sum(x - zero_point)) / divisors[row, column])`. Padding adds nothing."""
 
-    zero_point: NDArray[np.int8]
+    zero_point: Codes
     window: Window
     divisors: NDArray[np.float32]
     formula: Formula
 
     def __call__(self, x: Array) -> Array:
-        taps = self.window.taps(x.astype(np.int32) - self.zero_point)
+        taps = self.window.taps(x.astype(np.int64) - self.zero_point)
         total = reduce(np.add, (tap for _, _, tap in taps))
         return self.formula(total.astype(np.float32) / self.divisors[..., None])
 
     def output_size(self, x: Size) -> Size:
         size = self.window.output_size(x)
-        _expect("zero_point", self.zero_point, np.int8, x[2])
-        _expect("divisors", self.divisors, np.float32, *size)
+        expect_codes("zero_point", self.zero_point, x[2])
+        expect("divisors", self.divisors, np.float32, *size)
         if not (np.isfinite(self.divisors) & (self.divisors >= 1)).all():
             raise ValueError("divisors must be finite, and 1 or more")
         if 255 * self.window.kernel[0] * self.window.kernel[1] > INT32_MAX:
             raise ValueError("its sums could overflow int32")
         self.formula.check(1, x[2])
         return (*size, x[2])
+
+    def check_dtypes(self, x: np.dtype[Any]) -> None:
+        expect("zero_point", self.zero_point, x, self.zero_point.size)
 
 
 class Concat(Layer, wire_name="concat"):
@@ -171,16 +209,19 @@ class Sample(Layer, wire_name="sample"):
 
     rows: NDArray[np.int32]
     columns: NDArray[np.int32]
-    fill: NDArray[np.int8]
+    fill: Codes
 
     def __call__(self, x: Array) -> Array:
         outside = (self.rows < 0)[:, None] | (self.columns < 0)
         return np.where(outside[..., None], self.fill, x[:, self.rows][:, :, self.columns])
 
     def output_size(self, x: Size) -> Size:
-        _expect("fill", self.fill, np.int8, x[2])
+        expect_codes("fill", self.fill, x[2])
         _expect_positions((self.rows, self.columns), -1, (x[0] - 1, x[1] - 1))
         return (self.rows.size, self.columns.size, x[2])
+
+    def check_dtypes(self, x: np.dtype[Any]) -> None:
+        expect("fill", self.fill, x, self.fill.size)
 
 
 class Interpolate(Layer, wire_name="interpolate"):
@@ -191,7 +232,7 @@ class Interpolate(Layer, wire_name="interpolate"):
     formula: Formula
 
     def __call__(self, x: Array) -> Array:
-        total = x.astype(np.int32)
+        total = x.astype(np.int64)
         for positions in (self.rows, self.columns):
             first, share = np.divmod(positions, INTERPOLATION_UNIT)
             share = share[:, None, None]
@@ -230,14 +271,18 @@ class DepthToSpace(Layer, wire_name="depth_to_space"):
 LAYERS = (Conv, Map, MaxPool, AveragePool, Concat, Channels, Sample, Interpolate, DepthToSpace)
 
 
-def _expect(what: str, array: Array, dtype: DTypeLike, *shape: int) -> None:
+def expect(what: str, array: Array, dtype: DTypeLike, *shape: int) -> None:
     expected = TensorType(np.dtype(dtype), shape)
     if TensorType.of(array) != expected:
         raise ValueError(f"{what} must be {expected}, not {TensorType.of(array)}")
 
 
+def expect_codes(what: str, array: Array, *shape: int) -> None:
+    expect(what, array, array.dtype if array.dtype in CODE_DTYPES else INT8, *shape)
+
+
 def _expect_positions(axes: Sequence[Array], lowest: int, highest: Sequence[int]) -> None:
     for what, positions, last in zip(("rows", "columns"), axes, highest, strict=True):
-        _expect(what, positions, np.int32, positions.size)
+        expect(what, positions, np.int32, positions.size)
         if ((positions < lowest) | (positions > last)).any():
             raise ValueError(f"{what} must lie in {lowest}..{last}")

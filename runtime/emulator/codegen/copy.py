@@ -11,7 +11,7 @@ def copy(source: View, target: View) -> list[Launch]:
     """Nothing runs if the source is in place already, or the target is empty."""
     if source == target or 0 in target.shape:
         return []
-    height, width, channels = target.size
+    height, width, channels = target.as_bytes().size
     return [Launch(Copy(width, channels), height, (source, target))]
 
 

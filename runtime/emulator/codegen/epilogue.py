@@ -1,13 +1,15 @@
-"""Generates a layer's epilogue: its `Formula` as vector code, from accumulators to stored int8."""
+"""Generates a layer's epilogue: its `Formula` as vector code, from accumulators to stored codes."""
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from axfuse.ir.dialects.device.formula import EXP2_COEFFICIENTS, EXP2_LIMIT, Formula, Operand
+from axfuse.ir.types import code_range
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up
 from axfuse.runtime.emulator.codegen.ranges import fits_int32
 from axfuse.runtime.emulator.kernel import Task, Tensor
@@ -43,12 +45,22 @@ def _exp2(x: Value) -> Value:
     return power.view(np.float32)
 
 
-def _to_int8(x: Value) -> Value:
+def sqrt(x: Value) -> Value:
+    name = "llvm.sqrt.f32" if x.lanes == 1 else f"llvm.sqrt.v{x.lanes}f32"
+    return x.function.intrinsic(name, np.float32, x.lanes, x)
+
+
+def _clamped(x: Value, dtype: DTypeLike) -> Value:
+    lowest, highest = code_range(dtype)
+    return x.maximum(lowest).minimum(highest)
+
+
+def _rounded(x: Value, dtype: DTypeLike) -> Value:
     """`x` must fit int32."""
     name = f"llvm.lrint.v{x.lanes}i32.v{x.lanes}f32"
     whole = x.function.intrinsic(name, np.int32, x.lanes, x)
     # This clamp costs nothing: LLVM narrows with saturating instructions.
-    return whole.maximum(-128).minimum(127).astype(np.int8)
+    return _clamped(whole, dtype).astype(dtype)
 
 
 _OPERATIONS: Mapping[str, Callable[..., Value]] = {
@@ -59,6 +71,7 @@ _OPERATIONS: Mapping[str, Callable[..., Value]] = {
     "min": Value.minimum,
     "max": Value.maximum,
     "exp2": _exp2,
+    "sqrt": sqrt,
 }
 
 
@@ -66,21 +79,32 @@ _OPERATIONS: Mapping[str, Callable[..., Value]] = {
 class Epilogue:
     """A formula whose constants are passed at run time. Operand `~k` stands for constant `k`.
 
-    The formula's last inputs are tensors in memory, and `depths` has their channel counts.
+    The formula's last inputs are tensors in memory, with the channel counts in `depths` and the
+    dtypes in `dtypes`.
     """
 
     steps: tuple[tuple[str, tuple[int, ...]], ...]
     constants: int
     depths: tuple[int, ...]
+    dtypes: tuple[np.dtype[Any], ...]
     width: int
     channels: int
+    dtype: np.dtype[Any]
     fits_int32: bool
 
     @classmethod
     def of(
-        cls, formula: Formula, tensors: Sequence[View], result: View, sums: int = 1
+        cls,
+        formula: Formula,
+        tensors: Sequence[View],
+        result: View,
+        sums: int = 1,
+        sum_dtype: DTypeLike = np.int32,
     ) -> tuple[Self, list[View]]:
-        """The epilogue, and the operands that `bind` takes. `sums` counts accumulator inputs."""
+        """The epilogue, and the operands that `bind` takes.
+
+        `sums` counts the accumulator inputs, and every value that they take fits `sum_dtype`.
+        """
         _, width, channels = result.size
         table = []
 
@@ -92,14 +116,15 @@ class Epilogue:
 
         steps = tuple((s.operation, tuple(map(numbered, s.operands))) for s in formula.steps)
         depths = tuple(x.size[2] for x in tensors)
-        fits = fits_int32(formula, sums, len(tensors))
-        epilogue = cls(steps, len(table), depths, width, channels, fits)
+        dtypes = tuple(x.dtype for x in tensors)
+        fits = fits_int32(formula, [*[sum_dtype] * sums, *dtypes])
+        epilogue = cls(steps, len(table), depths, dtypes, width, channels, result.dtype, fits)
         constants = constant(np.array(table, np.float32))
         return epilogue, [constants, *(x.broadcast() for x in tensors), result]
 
     def bind(self, f: Function, task: Task) -> "Writer":
-        constants, tensors = task.array(np.float32), [task.tensor() for _ in self.depths]
-        return Writer(f, self, constants, tensors, task.tensor())
+        constants, tensors = task.array(np.float32), list(map(task.tensor, self.dtypes))
+        return Writer(f, self, constants, tensors, task.tensor(self.dtype))
 
     @property
     def exp2_step(self) -> int | None:
@@ -119,8 +144,8 @@ class Epilogue:
                 registers.append(_OPERATIONS[operation](*values))
         return registers
 
-    def to_int8(self, result: Value) -> Value:
-        return _to_int8(result if self.fits_int32 else result.maximum(-128).minimum(127))
+    def to_codes(self, result: Value) -> Value:
+        return _rounded(result if self.fits_int32 else _clamped(result, self.dtype), self.dtype)
 
 
 @dataclass(frozen=True)
@@ -175,7 +200,7 @@ class Writer:
             return epilogue.evaluate(inputs, constants, power)
 
         def finish(group: Value, power: Value | None = None) -> None:
-            codes = epilogue.to_int8(evaluate(group, power)[-1])
+            codes = epilogue.to_codes(evaluate(group, power)[-1])
             for i, column in enumerate(columns(group)):
                 line.pixel(column)[channel] = subvector(codes, i * lanes, count)
 

@@ -3,15 +3,18 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from axfuse.ir.dialects.device.formula import EXP2_LIMIT, Formula
+from axfuse.ir.types import code_range
 
 Range: TypeAlias = tuple[float, float]
 
-INT32: Range = (-(2.0**31), 2.0**31)
-INT8: Range = (-128, 127)
+UNBOUNDED: Range = (-math.inf, math.inf)
 LARGEST = 2.0**100
 """Far enough below float32's limit that rounding cannot reach it."""
 EPSILON = 2.0**-22
@@ -27,9 +30,9 @@ _EXTREME_AT_CORNERS: Mapping[str, Callable[[float, float], float]] = {
 }
 
 
-def fits_int32(formula: Formula, sums: int, codes: int) -> bool:
-    """Whether the result always fits int32, given `sums` int32 and `codes` int8 inputs."""
-    ranges = [INT32] * sums + [INT8] * codes
+def fits_int32(formula: Formula, inputs: Sequence[DTypeLike]) -> bool:
+    """Whether the result always fits int32, given the dtypes that hold the inputs."""
+    ranges = [UNBOUNDED if np.dtype(x).kind == "f" else code_range(x) for x in inputs]
     for step in formula.steps:
         operands = [
             ranges[x] if isinstance(x, int) else (float(x.min()), float(x.max()))
@@ -44,8 +47,11 @@ def fits_int32(formula: Formula, sums: int, codes: int) -> bool:
 def _result(operation: str, *operands: Range) -> Range:
     if operation == "exp2":
         return 0, 2 ** (float(EXP2_LIMIT) + 1)
+    if operation == "sqrt":
+        low, high = operands[0]
+        return UNBOUNDED if low < 0 else (0, math.sqrt(high) * (1 + EPSILON))
     if operation == "div" and operands[1][0] < 1 / LARGEST and operands[1][1] > -1 / LARGEST:
-        return -math.inf, math.inf
+        return UNBOUNDED
     corners = [_EXTREME_AT_CORNERS[operation](*pair) for pair in itertools.product(*operands)]
     low, high = min(corners), max(corners)
     # The last term covers the rounding of subnormal numbers.

@@ -14,7 +14,7 @@ from axfuse.runtime.jit import Function, Isa
 
 @lower_layer.register
 def _lower(layer: Sample, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
-    height, width, channels = result.size
+    height, width, channels = result.as_bytes().size
     tables = constant(layer.rows), constant(layer.columns), constant(layer.fill)
     return [Launch(SampleKernel(width, channels), height, (*inputs, *tables, result))]
 

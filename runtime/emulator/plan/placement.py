@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from axfuse.ir.graph import Graph, Value
 from axfuse.runtime.emulator.buffers import View
 from axfuse.runtime.emulator.kernel import concatenates, sliced_channels
@@ -32,7 +34,8 @@ def place(program: Graph, inputs: Sequence[View], outputs: Sequence[View]) -> di
         place_in([value], output)
     for node in reversed(program.nodes):
         if sliced_channels(node.operator) is None:
-            view = views.setdefault(node.output, View.temporary(node.output.type.dims))
+            type = node.output.type
+            view = views.setdefault(node.output, View.temporary(type.dims, np.dtype(type.dtype)))
             if concatenates(node.operator):
                 place_in(node.inputs, view)
     return {value: views[x.whole].channels(x.start, x.stop) for value, x in slices.items()}

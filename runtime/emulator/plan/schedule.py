@@ -26,8 +26,8 @@ class Schedule:
 
 def lower(segment: DeviceSegment, isa: Isa) -> Schedule:
     program = segment.program
-    inputs = [View.allocate(info.shape) for info in segment.inputs]
-    outputs = [View.allocate(info.shape) for info in segment.outputs]
+    inputs = [View.allocate(info.shape, info.dtype) for info in segment.inputs]
+    outputs = [View.allocate(info.shape, info.dtype) for info in segment.outputs]
     sources = [x[info.interior] for x, info in zip(inputs, segment.inputs, strict=True)]
     targets = [x[info.interior] for x, info in zip(outputs, segment.outputs, strict=True)]
     views = place(program, sources, targets)

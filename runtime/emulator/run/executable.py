@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
 from axfuse.ir.interpreter import as_result
-from axfuse.ir.types import TensorType
+from axfuse.ir.types import Codes, TensorType
 from axfuse.runtime.emulator.buffers import Constant, aligned
 from axfuse.runtime.emulator.kernel import generate
 from axfuse.runtime.emulator.plan.allocation import allocate
@@ -53,12 +53,12 @@ class NativeSegment:
 
     def __call__(self, *buffers: Any) -> Any:
         inputs = checked(buffers, self._inputs)
-        outputs = [aligned(math.prod(info.shape)).reshape(info.shape) for info in self._outputs]
+        outputs = list(map(_new_buffer, self._outputs))
         with POOL.call() as threads:
             self._run([*inputs, *outputs], min(threads, self._max_threads))
         return as_result(outputs)
 
-    def _run(self, arrays: Sequence[NDArray[np.int8]], workers: int) -> None:
+    def _run(self, arrays: Sequence[Codes], workers: int) -> None:
         """Jobs keep their memory alive, since a helper may outlast an interrupted call."""
         workspace = self._workspace(workers)
         (arena, *scratches), progress = workspace, counters(self._phases, workers)
@@ -88,7 +88,7 @@ class NativeSegment:
     def _work(
         self,
         progress: NDArray[np.int64],
-        memory: Sequence[NDArray[np.int8]],
+        memory: Sequence[Codes],
         worker: int,
         workers: int,
     ) -> None:
@@ -101,14 +101,18 @@ class NativeSegment:
             time.sleep(_BACKOFF_SECONDS)
 
 
-def checked(buffers: Sequence[Any], infos: Sequence[TensorInfo]) -> list[NDArray[np.int8]]:
+def _new_buffer(info: TensorInfo) -> Codes:
+    return aligned(math.prod(info.shape) * info.dtype.itemsize).view(info.dtype).reshape(info.shape)
+
+
+def checked(buffers: Sequence[Any], infos: Sequence[TensorInfo]) -> list[Codes]:
     """The buffers as contiguous arrays. Kernels trust their types, so any other is refused."""
     if len(buffers) != len(infos):
         raise ValueError(f"the segment takes {len(infos)} buffers, not {len(buffers)}")
     return list(map(_contiguous, buffers, infos))
 
 
-def _contiguous(buffer: Any, info: TensorInfo) -> NDArray[np.int8]:
+def _contiguous(buffer: Any, info: TensorInfo) -> Codes:
     if not isinstance(buffer, np.ndarray):
         given = type(buffer).__name__
     elif (buffer.dtype, buffer.shape) != (info.dtype, info.shape):

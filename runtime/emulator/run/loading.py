@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
+from axfuse.ir.dialects.device.layers import AveragePool, Conv, Interpolate, MaxPool
 from axfuse.ir.graph import Builder, Node, Value
 from axfuse.ir.interpreter import as_result, run
 from axfuse.ir.types import Array
@@ -18,13 +21,10 @@ def load(segment: DeviceSegment) -> Callable[..., Any]:
     isa, nodes = select_isa(), segment.program.nodes
     if isa is None:
         return segment
-    if all(has_kernel(node.operator) for node in nodes):
+    if all(map(_is_native, nodes)):
         return NativeSegment(segment, isa)
     # The dispatch loop cannot call Python, so the interpreter runs the layers one by one.
-    layers = [
-        NativeSegment(_single_layer(x), isa) if has_kernel(x.operator) else x.operator
-        for x in nodes
-    ]
+    layers = [NativeSegment(_single_layer(x), isa) if _is_native(x) else x.operator for x in nodes]
 
     def layer_by_layer(*buffers: Array) -> Any:
         arrays = zip(checked(buffers, segment.inputs), segment.inputs, strict=True)
@@ -34,9 +34,20 @@ def load(segment: DeviceSegment) -> Callable[..., Any]:
     return layer_by_layer
 
 
+def _is_native(node: Node) -> bool:
+    layer = node.operator
+    if isinstance(layer, Conv):
+        return has_kernel(layer) and not layer.is_wide
+    if isinstance(layer, MaxPool | AveragePool | Interpolate):
+        return has_kernel(layer) and node.inputs[0].type.dtype == np.int8
+    return has_kernel(layer)
+
+
 def _single_layer(node: Node) -> DeviceSegment:
     def unpadded(value: Value) -> TensorInfo:
-        return TensorInfo(node.label, value.type.dims, ((0, 0),) * 4, 1.0, 0)
+        return TensorInfo(
+            node.label, value.type.dims, ((0, 0),) * 4, 1.0, 0, np.dtype(value.type.dtype)
+        )
 
     builder = Builder()
     result = builder.add(node.operator, *(builder.input(x.type) for x in node.inputs))
