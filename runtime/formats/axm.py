@@ -31,12 +31,19 @@ from axfuse.runtime.backends.registry import get_backend, is_backend
 from axfuse.runtime.formats import archive, host, limits, program
 from axfuse.runtime.formats import axm_schema as schema
 from axfuse.runtime.formats.archive import MANIFEST, Members
-from axfuse.runtime.formats.manifest import check_version, checked_member, checksums, parse_toml
+from axfuse.runtime.formats.manifest import (
+    check_version,
+    checked_member,
+    checksums,
+    parse_toml,
+    version_numbers,
+)
 from axfuse.runtime.formats.validation import by_number, convert, format_errors, validate
 from axfuse.runtime.models.pt2 import Pt2Engine, Sidecar
 
 FORMAT = "axfuse-model"
-VERSION = "1.0"
+FIRST_VERSION, VERSION = "1.0", "2.0"
+"""A model gets the first version that can hold it, so that older releases open what they can."""
 _OWN_MEMBER = re.compile(r"manifest\.toml|step\d+\.(onnx|json|bin|pt2|zip)")
 _INPUT_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|object")
 _VENDOR_MEMBER = re.compile(r"(.*/)?((model|model_info|compile_config)\.json|kernel_function\.elf)")
@@ -83,7 +90,7 @@ def encode(model: Model) -> Members:
         numbers.update({value: number for number, value in enumerate(outputs, len(numbers))})
     manifest = schema.Manifest(
         FORMAT,
-        VERSION,
+        _version_for(graph),
         model.name,
         model.output_names,
         [numbers[value] for value in graph.outputs],
@@ -101,6 +108,11 @@ def encode(model: Model) -> Members:
     except FormatError as error:
         raise FormatError(f"the model could not be loaded from a file: {error}") from error
     return members
+
+
+def _version_for(graph: Graph) -> str:
+    segments = (x.operator for x in graph.nodes if isinstance(x.operator, DeviceSegment))
+    return FIRST_VERSION if all(map(program.fits_first_version, segments)) else VERSION
 
 
 def _store(
@@ -139,7 +151,7 @@ def decode(members: Members, *, trust: bool = False) -> Model:
     parsed = parse_toml(members[MANIFEST], MANIFEST)
     if parsed.get("format") != FORMAT:
         raise FormatError(f"its {MANIFEST} does not describe an axfuse model")
-    lenient = check_version(parsed, VERSION)
+    lenient = check_version(parsed, FIRST_VERSION, VERSION)
     manifest = validate(parsed, schema.Manifest, MANIFEST, lenient=lenient)
     for step in manifest.steps:
         if step.risk and not trust:
@@ -199,6 +211,9 @@ def _model(manifest: schema.Manifest, members: Members, lenient: bool) -> Model:
                 values += builder.node(operator, *inputs).outputs
     graph = builder.finish(*by_number(values, manifest.results, f"{MANIFEST}: results"))
     limits.check_graph(graph, MANIFEST)
+    declared, needed = manifest.schema_version, _version_for(graph)
+    if needed != FIRST_VERSION and version_numbers(declared) < version_numbers(needed):
+        raise FormatError(f"{MANIFEST} has schema_version {declared}, but its layers need {needed}")
     names = manifest.output_names
     if len(names) != len(graph.outputs) or not names:
         raise FormatError(

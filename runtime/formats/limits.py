@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from axfuse.ir.dialects.device import limits as device
 from axfuse.ir.errors import FormatError
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.types import TensorType
@@ -39,11 +40,11 @@ TENSOR = Limit("bytes for one tensor", GIB)
 MEMORY = Limit("bytes of tensors at once", 4 * GIB)
 WORK = Limit("operations under windows", 2**42)
 
-LAYERS = Limit("layers", 20_000)
-OPERANDS = Limit("inputs", 1024)
-FORMULA = Limit("formula registers", 256)
-WINDOW = Limit("pixels of kernel, stride, padding or dilation", 2**20)
-BLOCK = Limit("pixels in a block", 4096)
+LAYERS = Limit("layers", device.MAX_LAYERS)
+OPERANDS = Limit("inputs", device.MAX_INPUTS)
+FORMULA = Limit("formula registers", device.MAX_REGISTERS)
+WINDOW = Limit("pixels of kernel, stride, padding or dilation", device.MAX_WINDOW)
+BLOCK = Limit("pixels in a block", device.MAX_BLOCK)
 
 NODES = Limit("ONNX nodes", 200_000)
 TRIPS = Limit("trips through a loop", 2**20)

@@ -55,18 +55,27 @@ def parse_toml(content: bytes, member: str) -> Table:
     return entries
 
 
-def check_version(manifest: Table, supported: str) -> bool:
-    """Whether the file is of a later minor version, and so may hold keys that we don't know."""
+def check_version(manifest: Table, *known: str) -> bool:
+    """Whether the file is of a later minor version, and so may hold keys that we don't know.
+
+    `known` has the latest version of each major number, oldest first.
+    """
     version = manifest.get("schema_version")
     if not isinstance(version, str) or not re.fullmatch(r"[0-9]{1,9}\.[0-9]{1,9}", version):
-        raise FormatError(f"schema_version must look like {supported!r}, not {version!r}")
-    theirs, ours = (tuple(map(int, text.split("."))) for text in (version, supported))
+        raise FormatError(f"schema_version must look like {known[-1]!r}, not {version!r}")
+    theirs = version_numbers(version)
+    supported = next((x for x in known if version_numbers(x)[0] >= theirs[0]), known[-1])
+    ours = version_numbers(supported)
     if theirs[0] > ours[0]:
         raise IncompatibleAxeError(version, supported)
     if theirs > ours:
         message = f"the file has schema version {version}, which is newer than {supported}"
         warnings.warn(f"{message}; upgrade axfuse to use all of it", stacklevel=2)
     return theirs > ours
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
 
 
 def checksums(members: Members) -> dict[str, str]:

@@ -10,7 +10,8 @@ import math
 import operator
 from collections.abc import Iterator
 from functools import reduce
-from typing import Annotated, Any, get_origin
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 import numpy as np
@@ -18,19 +19,38 @@ from msgspec import Meta, Struct
 
 from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo, check_buffer
 from axfuse.ir.dialects.device.formula import Formula, Step
-from axfuse.ir.dialects.device.layers import LAYERS, DepthToSpace
+from axfuse.ir.dialects.device.layers import LAYERS, Conv, DepthToSpace
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Builder, Graph, Node
-from axfuse.ir.operator import wire_fields, wire_name
-from axfuse.ir.types import Array, TensorType
+from axfuse.ir.operator import Operator, wire_fields, wire_name
+from axfuse.ir.types import INT8, Array, TensorType
 from axfuse.runtime.formats import limits
 from axfuse.runtime.formats.validation import by_number, format_errors, validate
 
-_DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("int8", "int32", "float32")}
+_DTYPES = {
+    name: np.dtype(name).newbyteorder("<")
+    for name in ("int8", "int16", "int32", "int64", "float32")
+}
 _ALIGNMENT = 4
 _Pair = tuple[int, int]
+_CodeDtype = Literal["int8", "int16"] | None
+"""None is int8, and is left out: version 1.0 has no such key."""
 _VECTOR = 16
 """Kernels round channels, and the pixels of a row, up to at most this many."""
+_FIRST_KINDS = frozenset(
+    (
+        "conv",
+        "map",
+        "max_pool",
+        "average_pool",
+        "concat",
+        "channels",
+        "sample",
+        "interpolate",
+        "depth_to_space",
+    )
+)
+_FIRST_OPERATIONS = frozenset(("add", "sub", "mul", "div", "min", "max", "exp2"))
 
 
 class _Array(Struct):
@@ -51,23 +71,30 @@ class _Instruction(Struct):
     operands: list[int | _Array]
 
 
-class _Formula(Struct):
+class _Formula(Struct, omit_defaults=True):
     steps: list[_Instruction]
+    dtype: _CodeDtype = None
 
 
-class _Buffer(Struct):
+class _Buffer(Struct, omit_defaults=True):
     name: str
     shape: tuple[int, int, int, int]
     padding: tuple[_Pair, _Pair, _Pair, _Pair]
     scale: float | _Array
     zero_point: int | _Array
+    dtype: _CodeDtype = None
+
+
+def _stored_type(annotation: Any) -> Any:
+    origin = get_origin(annotation) or annotation
+    if origin in (Union, UnionType):
+        return reduce(operator.or_, map(_stored_type, get_args(annotation)))
+    return {get_origin(Array): _Array, Window: _Window, Formula: _Formula}.get(origin, annotation)
 
 
 def _schema_of(layer: Any) -> type[Struct]:
-    stored = {get_origin(Array): _Array, Window: _Window, Formula: _Formula}
     fields: list[Any] = [("inputs", list[int]), ("name", str)]
-    for key, field in wire_fields(layer).items():
-        fields.append((key, stored.get(get_origin(field.type) or field.type, field.type)))
+    fields += ((key, _stored_type(field.type)) for key, field in wire_fields(layer).items())
     return msgspec.defstruct(layer.__name__, fields, tag_field="kind", tag=wire_name(layer))
 
 
@@ -82,6 +109,24 @@ class _Program(Struct):
     results: list[int]
 
 
+def fits_first_version(segment: DeviceSegment) -> bool:
+    """Whether it has only int8 tensors and weights, and the layers and steps of version 1.0."""
+    graph = segment.program
+    layers = [node.operator for node in graph.nodes]
+    steps = (step for layer in layers for formula in _formulas(layer) for step in formula.steps)
+    return (
+        all(value.type.dtype == INT8 for value in (*graph.inputs, *graph.producers))
+        and all(wire_name(type(layer)) in _FIRST_KINDS for layer in layers)
+        and not any(isinstance(layer, Conv) and layer.is_wide for layer in layers)
+        and all(step.operation in _FIRST_OPERATIONS for step in steps)
+    )
+
+
+def _formulas(layer: Operator) -> list[Formula]:
+    fields = (getattr(layer, field.name) for field in wire_fields(type(layer)).values())
+    return [x for x in fields if isinstance(x, Formula)]
+
+
 def encode(segment: DeviceSegment) -> tuple[bytes, bytes]:
     """The program's text and its weights."""
     weights, graph = bytearray(), segment.program
@@ -89,6 +134,8 @@ def encode(segment: DeviceSegment) -> tuple[bytes, bytes]:
 
     def store(x: Any) -> Any:
         match x:
+            case np.dtype():
+                return None if x == INT8 else x.name
             case np.ndarray():
                 weights.extend(bytes(-len(weights) % _ALIGNMENT))
                 array = _Array(x.dtype.name, x.shape, len(weights))
@@ -97,11 +144,12 @@ def encode(segment: DeviceSegment) -> tuple[bytes, bytes]:
             case Window():
                 return _Window(x.kernel, x.strides, x.pads, x.dilations)
             case Formula():
-                return _Formula(list(map(store, x.steps)))
+                return _Formula(list(map(store, x.steps)), store(x.dtype))
             case Step():
                 return _Instruction(x.operation, list(map(store, x.operands)))
             case TensorInfo():
-                return _Buffer(x.name, *map(store, (x.shape, x.padding, x.scale, x.zero_point)))
+                parts = x.shape, x.padding, x.scale, x.zero_point, x.dtype
+                return _Buffer(x.name, *map(store, parts))
             case Node(operator=layer):
                 fields = (store(getattr(layer, f.name)) for f in wire_fields(type(layer)).values())
                 return _SCHEMAS[type(layer)]([numbers[y] for y in x.inputs], layer.name, *fields)
@@ -149,7 +197,7 @@ def _check_layer(node: Node, place: str) -> None:
     layer = node.operator
     limits.OPERANDS.check(len(node.inputs), place)
     limits.check_tensor(node.output.type, place)
-    if formula := getattr(layer, "formula", None):
+    for formula in _formulas(layer):
         limits.FORMULA.check(len(node.inputs) + len(formula.steps), place)
     if isinstance(layer, DepthToSpace):
         limits.BLOCK.check(layer.height * layer.width, place)
@@ -165,7 +213,7 @@ def _check_layer(node: Node, place: str) -> None:
 def _formula_tables(program: Graph) -> Iterator[int]:
     """The bytes of each formula constant, once kernels have broadcast it over the channels."""
     for node in program.nodes:
-        for step in getattr(node.operator, "formula", Formula()).steps:
+        for step in (step for formula in _formulas(node.operator) for step in formula.steps):
             constants = (x for x in step.operands if not isinstance(x, int))
             yield from (x.itemsize * node.output.type.dims[3] for x in constants)
 
@@ -190,7 +238,7 @@ class _Weights:
             case _Window():
                 return Window(x.kernel, x.strides, x.pads, x.dilations)
             case _Formula():
-                return Formula(tuple(map(self.restore, x.steps)))
+                return Formula(tuple(map(self.restore, x.steps)), np.dtype(x.dtype or INT8))
             case _Instruction():
                 operands = tuple(map(self.restore, x.operands))
                 # An infinite bound leaves some channels unclamped.
@@ -200,12 +248,14 @@ class _Weights:
                     raise ValueError("it has a constant that is not finite")
                 return Step(x.operation, operands)
             case _Buffer():
-                limits.check_tensor(TensorType(_DTYPES["int8"], x.shape), f"buffer {x.name!r}")
-                for part, dtype in ((x.scale, "float32"), (x.zero_point, "int8")):
+                codes = np.dtype(x.dtype or INT8)
+                limits.check_tensor(TensorType(codes, x.shape), f"buffer {x.name!r}")
+                for part, dtype in ((x.scale, "float32"), (x.zero_point, codes.name)):
                     if isinstance(part, _Array) and part.dtype != dtype:
                         raise ValueError(f"buffer {x.name!r} needs {dtype}, not {part.dtype}")
                 scale, zero_point = self.restore(x.scale), self.restore(x.zero_point)
-                check_buffer(info := TensorInfo(x.name, x.shape, x.padding, scale, zero_point))
+                info = TensorInfo(x.name, x.shape, x.padding, scale, zero_point, codes)
+                check_buffer(info)
                 return info
         return x
 

@@ -28,7 +28,7 @@ def test_a_released_model_is_written_again_byte_for_byte(tmp_path):
 
 
 def test_the_current_versions_have_a_file():
-    assert (DATA / f"model-{axm.VERSION}.axm").is_file()
+    assert (DATA / f"model-{axm.FIRST_VERSION}.axm").is_file()
     assert (DATA / f"pipeline-{schema.VERSION}.axe").is_file()
 
 
