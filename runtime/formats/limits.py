@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from axfuse.ir.dialects.device import limits as device
+from axfuse.ir.dialects.device.products import Attention, MatMul
 from axfuse.ir.errors import FormatError
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.types import TensorType
@@ -38,7 +39,7 @@ MODELS = Limit("steps that are models", 256)
 AXES = Limit("axes", 32)
 TENSOR = Limit("bytes for one tensor", GIB)
 MEMORY = Limit("bytes of tensors at once", 4 * GIB)
-WORK = Limit("operations under windows", 2**42)
+WORK = Limit("operations under windows and in products", 2**42)
 
 LAYERS = Limit("layers", device.MAX_LAYERS)
 OPERANDS = Limit("inputs", device.MAX_INPUTS)
@@ -86,11 +87,13 @@ def check_graph(graph: Graph, place: str) -> None:
         MEMORY.check(alive, place)
         alive -= sum(sizes[value] for value in dying)
     MEMORY.check(sum(sizes[value] for value in graph.outputs), place)
-    WORK.check(sum(map(_window_work, graph.nodes)), place)
+    WORK.check(sum(map(_work, graph.nodes)), place)
 
 
-def _window_work(node: Node) -> int:
-    """The multiplications or comparisons of a convolution or pooling layer."""
+def _work(node: Node) -> int:
+    """The multiplications or comparisons of a convolution, a pool or a product of activations."""
+    if isinstance(node.operator, MatMul | Attention):
+        return node.operator.macs([x.type for x in node.inputs], node.output.type)
     if (window := getattr(node.operator, "window", None)) is None:
         return 0
     weight = getattr(node.operator, "weight", None)

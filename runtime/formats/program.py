@@ -18,12 +18,14 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo, check_buffer
+from axfuse.ir.dialects.device.catalog import CONVOLUTIONAL, LAYERS
 from axfuse.ir.dialects.device.formula import Formula, Step
-from axfuse.ir.dialects.device.layers import LAYERS, Conv, DepthToSpace
+from axfuse.ir.dialects.device.layers import Conv, DepthToSpace
+from axfuse.ir.dialects.device.products import Attention, MatMul
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Builder, Graph, Node
 from axfuse.ir.operator import Operator, wire_fields, wire_name
-from axfuse.ir.types import INT8, Array, TensorType
+from axfuse.ir.types import INT8, Array, Quantization, TensorType
 from axfuse.runtime.formats import limits
 from axfuse.runtime.formats.validation import by_number, format_errors, validate
 
@@ -37,19 +39,8 @@ _CodeDtype = Literal["int8", "int16"] | None
 """None is int8, and is left out: version 1.0 has no such key."""
 _VECTOR = 16
 """Kernels round channels, and the pixels of a row, up to at most this many."""
-_FIRST_KINDS = frozenset(
-    (
-        "conv",
-        "map",
-        "max_pool",
-        "average_pool",
-        "concat",
-        "channels",
-        "sample",
-        "interpolate",
-        "depth_to_space",
-    )
-)
+_TILE = 96
+"""Products of activations round the tokens and channels of a group up to at most this many."""
 _FIRST_OPERATIONS = frozenset(("add", "sub", "mul", "div", "min", "max", "exp2"))
 
 
@@ -64,6 +55,11 @@ class _Window(Struct):
     strides: _Pair
     pads: tuple[int, int, int, int]
     dilations: _Pair
+
+
+class _Quantization(Struct):
+    scale: _Array
+    zero_point: _Array
 
 
 class _Instruction(Struct):
@@ -89,7 +85,8 @@ def _stored_type(annotation: Any) -> Any:
     origin = get_origin(annotation) or annotation
     if origin in (Union, UnionType):
         return reduce(operator.or_, map(_stored_type, get_args(annotation)))
-    return {get_origin(Array): _Array, Window: _Window, Formula: _Formula}.get(origin, annotation)
+    stored = {Window: _Window, Quantization: _Quantization, Formula: _Formula}
+    return _Array if origin is get_origin(Array) else stored.get(origin, annotation)
 
 
 def _schema_of(layer: Any) -> type[Struct]:
@@ -116,7 +113,7 @@ def fits_first_version(segment: DeviceSegment) -> bool:
     steps = (step for layer in layers for formula in _formulas(layer) for step in formula.steps)
     return (
         all(value.type.dtype == INT8 for value in (*graph.inputs, *graph.producers))
-        and all(wire_name(type(layer)) in _FIRST_KINDS for layer in layers)
+        and all(type(layer) in CONVOLUTIONAL for layer in layers)
         and not any(isinstance(layer, Conv) and layer.is_wide for layer in layers)
         and all(step.operation in _FIRST_OPERATIONS for step in steps)
     )
@@ -143,6 +140,8 @@ def encode(segment: DeviceSegment) -> tuple[bytes, bytes]:
                 return array
             case Window():
                 return _Window(x.kernel, x.strides, x.pads, x.dilations)
+            case Quantization():
+                return _Quantization(store(x.scale), store(x.zero_point))
             case Formula():
                 return _Formula(list(map(store, x.steps)), store(x.dtype))
             case Step():
@@ -201,6 +200,11 @@ def _check_layer(node: Node, place: str) -> None:
         limits.FORMULA.check(len(node.inputs) + len(formula.steps), place)
     if isinstance(layer, DepthToSpace):
         limits.BLOCK.check(layer.height * layer.width, place)
+    if isinstance(layer, MatMul | Attention):
+        groups = layer.groups if isinstance(layer, MatMul) else layer.heads
+        for _, rows, tokens, channels in (x.type.dims for x in node.inputs[1:3]):
+            packed = 2 * rows * (tokens + _TILE) * (channels + groups * _TILE)
+            limits.TENSOR.check(packed, f"{place}: its packed input")
     if window := getattr(layer, "window", None):
         limits.WINDOW.check(max(map(max, dataclasses.astuple(window))), place)
         batch, height, width, channels = node.inputs[0].type.dims
@@ -237,6 +241,8 @@ class _Weights:
                 return self._array(x)
             case _Window():
                 return Window(x.kernel, x.strides, x.pads, x.dilations)
+            case _Quantization():
+                return Quantization(self._array(x.scale), self._array(x.zero_point))
             case _Formula():
                 return Formula(tuple(map(self.restore, x.steps)), np.dtype(x.dtype or INT8))
             case _Instruction():

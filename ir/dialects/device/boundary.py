@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from axfuse.ir.dialects.device.layers import LAYERS
+from axfuse.ir.dialects.device.catalog import LAYERS
 from axfuse.ir.graph import Builder, Graph, Value
 from axfuse.ir.interpreter import as_result, evaluate
 from axfuse.ir.operator import Primitive

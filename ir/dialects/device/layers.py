@@ -268,9 +268,6 @@ class DepthToSpace(Layer, wire_name="depth_to_space"):
         return (x[0] * self.height, x[1] * self.width, x[2] // (self.height * self.width))
 
 
-LAYERS = (Conv, Map, MaxPool, AveragePool, Concat, Channels, Sample, Interpolate, DepthToSpace)
-
-
 def expect(what: str, array: Array, dtype: DTypeLike, *shape: int) -> None:
     expected = TensorType(np.dtype(dtype), shape)
     if TensorType.of(array) != expected:

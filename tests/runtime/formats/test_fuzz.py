@@ -13,8 +13,8 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 from onnx import AttributeProto, NodeProto
 
+from axfuse.ir.dialects.device.catalog import LAYERS
 from axfuse.ir.dialects.device.formula import OPERATIONS
-from axfuse.ir.dialects.device.layers import LAYERS
 from axfuse.ir.dialects.onnx.protos import messages
 from axfuse.ir.interpreter import evaluate
 from axfuse.ir.operator import OPERATORS

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from axfuse.ir.dialects.device.boundary import DeviceSegment
-from axfuse.ir.dialects.device.layers import LAYERS
+from axfuse.ir.dialects.device.catalog import CONVOLUTIONAL
 from axfuse.runtime import op
 from axfuse.runtime.formats import axm
 from axfuse.runtime.formats.axe import schema
@@ -35,6 +35,6 @@ def test_the_current_versions_have_a_file():
 def test_the_files_hold_every_layer_and_their_metadata():
     model = op.load(AXM).model
     segments = [x.operator for x in model.graph.nodes if isinstance(x.operator, DeviceSegment)]
-    assert {type(node.operator) for x in segments for node in x.program.nodes} == set(LAYERS)
+    assert {type(node.operator) for x in segments for node in x.program.nodes} == set(CONVOLUTIONAL)
     assert (len(segments), model.name, model.metadata) == (2, "every-layer", {"author": "axfuse"})
     assert op.load(AXE).info()["description"] == 'A "small" package\nfor tests'

@@ -4,7 +4,7 @@ from dataclasses import field
 
 import pytest
 
-from axfuse.ir.dialects.device.layers import LAYERS
+from axfuse.ir.dialects.device.catalog import LAYERS
 from axfuse.ir.dialects.tensor import movement, pointwise, reductions, spatial
 from axfuse.ir.operator import OPERATORS, Operator, is_built_in, wire_fields, wire_name
 from axfuse.runtime import op
@@ -20,6 +20,13 @@ DEVICE_LAYERS = {
     "sample": "rows columns fill",
     "interpolate": "rows columns formula",
     "depth_to_space": "height width",
+    "gather": "pixels channels fill",
+    "constant": "codes batch",
+    "normalize": "x groups spatial centered epsilon formula",
+    "reduce": "x operation groups formula",
+    "softmax": "x groups bias mask formula",
+    "matmul": "a b groups formula",
+    "attention": "q k v heads factor bias mask formula",
 }
 PIPELINE_STEPS = {
     "ax_classification": "class_id_type",
