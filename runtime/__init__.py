@@ -3,6 +3,7 @@
 import os
 
 from axfuse.ir.dialects.device.boundary import TensorInfo
+from axfuse.ir.dialects.vision.color_formats import ColorFormat
 from axfuse.ir.dialects.vision.image import Image, as_image
 from axfuse.ir.errors import FormatError
 from axfuse.runtime import device_config, op, scheduler
@@ -24,6 +25,7 @@ Pipeline._write_package = writer.save
 __all__ = [
     "BoardConfig",
     "ClassificationPostamble",
+    "ColorFormat",
     "DeviceConfig",
     "FormatError",
     "Image",

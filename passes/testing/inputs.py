@@ -13,8 +13,9 @@ from onnx import ModelProto
 from axfuse.ir.dialects.onnx.reader import from_onnx
 from axfuse.ir.dialects.pipeline.signature import Bind
 from axfuse.ir.dialects.vision.color import ColorConvert
+from axfuse.ir.dialects.vision.color_formats import CHANNELS, YUV
 from axfuse.ir.dialects.vision.geometry import ImageOperator
-from axfuse.ir.dialects.vision.image import CHANNELS, PLANAR, Image
+from axfuse.ir.dialects.vision.image import Image
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.models import CompiledModel
@@ -46,10 +47,10 @@ def images(
     color = draw(st.sampled_from([colors] if isinstance(colors, str) else colors)).upper()
     if color not in CHANNELS:
         raise ValueError(f"unknown colour format {color!r}; use one of {', '.join(CHANNELS)}")
-    unit = 2 if color in PLANAR else 1
+    unit = 2 if color in YUV else 1
     sides = st.integers(-(-min_side // unit), max_side // unit).map(lambda x: x * unit)
     height, width = draw(sides), draw(sides)
-    shape: Shape = (height * 3 // 2 if color in PLANAR else height, width)
+    shape: Shape = (height * YUV.get(color, 2) // 2, width)
     if CHANNELS[color] > 1 or (color == "GRAY" and draw(st.booleans())):
         shape += (CHANNELS[color],)
     pixels = np.random.default_rng(draw(seeds)).integers(0, 256, shape, np.uint8)

@@ -10,7 +10,8 @@ from onnx import ModelProto, TensorProto
 
 from axfuse import compiler
 from axfuse.ir.dialects.onnx.reader import from_onnx
-from axfuse.ir.dialects.vision.image import CHANNELS, Image
+from axfuse.ir.dialects.vision.color_formats import CHANNELS
+from axfuse.ir.dialects.vision.image import Image
 from axfuse.ir.types import Array
 from axfuse.passes.testing import yolo
 from axfuse.passes.testing.inputs import seeds

@@ -9,6 +9,7 @@ import cv2
 from axfuse.ir.dialects.fused.preprocess import ImageChain
 from axfuse.ir.dialects.pipeline.routing import Each
 from axfuse.ir.dialects.vision.geometry import record_geometry
+from axfuse.ir.dialects.vision.image import inherit
 from axfuse.ir.graph import Graph
 from axfuse.ir.interpreter import as_result, run
 from axfuse.ir.operator import Operator
@@ -61,7 +62,7 @@ def _kernel(operator: Operator) -> Callable[..., Any]:
         return partial(operator.map, Executor(operator.body))
     kernel = select_kernel(operator)
     if isinstance(operator, ImageChain):  # The unfused operators would record it too.
-        return lambda source: record_geometry(kernel(source))
+        return lambda source: record_geometry(inherit(kernel(source), source))
     return kernel
 
 

@@ -3,10 +3,9 @@
 import warnings
 from typing import Annotated, Any
 
-import cv2
-
+from axfuse.ir.dialects.vision.color_formats import CHANNELS, YUV
 from axfuse.ir.dialects.vision.geometry import ImageOperator
-from axfuse.ir.dialects.vision.image import CHANNELS, PLANAR, Image, as_image, labelled
+from axfuse.ir.dialects.vision.image import Image, as_image
 from axfuse.ir.parameters import one_of, optional
 from axfuse.ir.types import TensorType
 
@@ -16,7 +15,7 @@ _ASSUMED = {1: "GRAY", 3: "BGR", 4: "BGRA"}
 class ColorConvert(ImageOperator, wire_name="color_convert"):
     """A format that the image carries wins over `src`."""
 
-    dst: Annotated[str, one_of(*(color for color in CHANNELS if color not in PLANAR))]
+    dst: Annotated[str, one_of(*(color for color in CHANNELS if color not in YUV))]
     src: Annotated[str | None, optional(one_of(*CHANNELS))] = None
 
     def __post_init__(self) -> None:
@@ -44,16 +43,7 @@ class ColorConvert(ImageOperator, wire_name="color_convert"):
         return image
 
     def apply(self, image: Image) -> Image:
-        if image.color == self.dst:
-            return image
-        name = (
-            f"YUV2{self.dst}_{image.color}"
-            if image.color in PLANAR
-            else f"{image.color}2{self.dst}"
-        )
-        if image.dtype.name not in ("uint8", "uint16", "float32"):
-            raise ValueError(f"color_convert takes uint8, uint16 or float32, not {image.dtype}")
-        return labelled(cv2.cvtColor(image.pixels, getattr(cv2, f"COLOR_{name}")), self.dst, "HWC")
+        return image.convert(self.dst)
 
     def recolor(self, image: Image) -> Image:
         return self.apply(self.read(image))

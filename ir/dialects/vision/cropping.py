@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import numpy as np
 
 from axfuse.ir.dialects.vision.boxes import BBox, pixel_box
+from axfuse.ir.dialects.vision.color_formats import YUV
 from axfuse.ir.dialects.vision.geometry import ImageOperator, current_frame, recolored
-from axfuse.ir.dialects.vision.image import PLANAR, Image, as_image
+from axfuse.ir.dialects.vision.image import Image, as_image
 from axfuse.ir.dialects.vision.resizing import Reframing
 from axfuse.ir.operator import Operator, Primitive
 from axfuse.ir.parameters import text
@@ -44,7 +45,7 @@ class CropRoi(Operator, wire_name="crop_roi"):
                 "operators, or call it inside `with op.frame_context(image):`"
             )
         whole = frame.whole() if frame and image is None else as_image(image)
-        if whole.color in PLANAR:
+        if whole.color in YUV:
             raise ValueError(f"crop_roi cannot take {whole.color}; put color_convert first")
         width, height = whole.extent
         left, top, right, bottom = pixel_box(self._box(item), width, height)

@@ -14,7 +14,8 @@ from dataclasses import field
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
-from axfuse.ir.dialects.vision.image import PLANAR, Image, as_image
+from axfuse.ir.dialects.vision.color_formats import YUV
+from axfuse.ir.dialects.vision.image import Image, as_image, inherit
 from axfuse.ir.operator import Operator, Primitive
 
 Extent: TypeAlias = tuple[int, int]
@@ -40,7 +41,7 @@ class ImageOperator(Operator):
     """Takes one image, in any of the forms that users have."""
 
     def __call__(self, source: Any) -> Any:
-        return record_geometry(self.apply(self.enter(source)))
+        return record_geometry(inherit(self.apply(self.enter(source)), source))
 
     def enter(self, source: Any) -> Image:
         """Read the input, and update the geometry of any enclosing `frame_context`."""
@@ -51,7 +52,7 @@ class ImageOperator(Operator):
 
     def read(self, source: Any) -> Image:
         image = as_image(source)
-        if image.color in PLANAR:
+        if image.color in YUV:
             raise ValueError(f"{self.kind()} cannot take {image.color}; put color_convert first")
         return image
 

@@ -2,43 +2,113 @@
 
 import sys
 from functools import singledispatch
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from axfuse.ir.dialects.vision.color_formats import (
+    CHANNELS,
+    YUV,
+    ColorFormat,
+    YuvEncoding,
+    converted,
+)
 from axfuse.ir.types import Array
 
-CHANNELS = {"RGB": 3, "BGR": 3, "RGBA": 4, "BGRA": 4, "GRAY": 1, "NV12": 1, "I420": 1}
-PLANAR = ("NV12", "I420")
+_T = TypeVar("_T")
+
+_METADATA = ("source", "presentation_timestamp", "decoded_timestamp", "_encoding")
 
 
 class Image(np.ndarray[Any, np.dtype[Any]]):
-    """An array that carries its colour format and layout, HWC or CHW.
+    """An array that carries its colour format, its layout (HWC or CHW), and where it came from.
 
-    Arrays derived from it carry neither, since slicing or arithmetic may have changed them.
+    Arrays derived from it carry none of that, since slicing or arithmetic may have changed it.
     """
 
     color = ""
     layout = ""
+    source = ""
+    """The name of its file or stream."""
+    presentation_timestamp: int | None = None
+    """Microseconds into its stream."""
+    decoded_timestamp: int | None = None
+    """When it was decoded, in microseconds since 1970."""
+    _encoding: YuvEncoding | None = None
 
     @classmethod
-    def from_array(cls, array: Array, color: str) -> "Image":
-        """View an HWC array as RGB, BGR, RGBA, BGRA or GRAY, or stacked planes as NV12 or I420."""
-        color = str(color).upper()
-        if color not in CHANNELS:
-            raise ValueError(f"unknown colour format {color!r}; use one of {', '.join(CHANNELS)}")
-        image = labelled(_checked(np.asarray(array)), color, "HWC")
-        height, width = image.shape[:2]
-        if image.channels != CHANNELS[color]:
-            raise ValueError(
-                f"{color} has {CHANNELS[color]} channel(s), but the shape is {image.shape}"
-            )
-        if color in PLANAR and (height % 3 or width % 2 or image.dtype != np.uint8):
-            raise ValueError(
-                f"{color} is uint8 of shape (height * 3 / 2, width), with an even height and "
-                f"width, not {image.dtype} of shape {image.shape}"
-            )
+    def from_array(
+        cls,
+        array: Array,
+        color: str | None = None,
+        source: str = "",
+        like: "Image | None" = None,
+        *,
+        fallback_color_format: str | None = None,
+    ) -> "Image":
+        """View an HWC array, or stacked YUV planes, in a format. `like` lends its metadata.
+
+        `color` overrides a format that the array carries; `fallback_color_format` yields to it.
+        """
+        carried = array.color if isinstance(array, Image) else ""
+        image = labelled(_checked(np.asarray(array)), "", "HWC")
+        unstated = "GRAY" if image.channels == 1 else "PACKED"
+        color = ColorFormat(color or carried or fallback_color_format or unstated).value
+        _check_shape(image, color)
+        image.color = "" if color == "PACKED" else color
+        inherit(image, array if like is None else like)
+        image.source = source or image.source
         return image
+
+    @classmethod
+    def from_any(
+        cls,
+        i: Any,
+        fallback_color_format: str | None = None,
+        source: str = "",
+        like: "Image | None" = None,
+    ) -> "Image":
+        """From an array, a torch tensor, a PIL image or an `Image`."""
+        if not cls.is_supported(i):
+            raise TypeError(
+                f"an image is an array, a PIL image or a torch tensor, not {type(i).__name__}"
+            )
+        image = as_image(i)
+        upright = inherit(labelled(image.pixels, image.color, "HWC"), image)
+        return cls.from_array(
+            upright, None, source, like, fallback_color_format=fallback_color_format
+        )
+
+    @classmethod
+    def from_pil(cls, pil: Any, source: str = "", like: "Image | None" = None) -> "Image":
+        return cls.from_any(pil, None, source, like)
+
+    @staticmethod
+    def is_supported(i: Any) -> bool:
+        """Whether `from_any` takes this type."""
+        return isinstance(i, np.ndarray) or hasattr(i, "detach") or _is_pil(i)
+
+    @property
+    def color_format(self) -> ColorFormat:
+        return ColorFormat(self.color or ("GRAY" if self.channels == 1 else "PACKED"))
+
+    def convert(self, color: str) -> "Image":
+        """This image in RGB, BGR, RGBA, BGRA or GRAY: itself, if it is so already."""
+        src, dst = self.color_format.value, ColorFormat(color).value
+        if src == dst:
+            return self
+        if src == "PACKED":
+            raise ValueError(
+                "the order of this image's channels is unknown; "
+                "state it with Image.from_array(array, format)"
+            )
+        if dst in YUV or dst == "PACKED":
+            raise ValueError(f"images convert to RGB, BGR, RGBA, BGRA or GRAY, not to {dst}")
+        return inherit(labelled(converted(self.pixels, src, dst, self._encoding), dst, "HWC"), self)
+
+    def to_numpy(self) -> Array:
+        """A plain view, with no copy."""
+        return self.view(np.ndarray)
 
     @property
     def pixels(self) -> Array:
@@ -54,7 +124,15 @@ class Image(np.ndarray[Any, np.dtype[Any]]):
     def extent(self) -> tuple[int, int]:
         """Width and height."""
         height, width = self.shape[1:] if self.layout == "CHW" else self.shape[:2]
-        return width, height * 2 // 3 if self.color in PLANAR else height
+        return width, height * 2 // YUV.get(self.color, 2)
+
+    @property
+    def width(self) -> int:
+        return self.extent[0]
+
+    @property
+    def height(self) -> int:
+        return self.extent[1]
 
     def with_pixels(self, pixels: Array) -> "Image":
         """An image of this format and layout, from pixels in HWC order."""
@@ -67,10 +145,13 @@ class Image(np.ndarray[Any, np.dtype[Any]]):
         return array[()] if return_scalar else array.view(np.ndarray)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return labelled, (self.view(np.ndarray), self.color, self.layout)
+        return labelled, (self.to_numpy(), self.color, self.layout), vars(self)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state)
 
     def copy(self, order: Any = "C") -> "Image":
-        return labelled(super().copy(order), self.color, self.layout)
+        return inherit(labelled(super().copy(order), self.color, self.layout), self)
 
     def __copy__(self) -> "Image":
         return self.copy("K")
@@ -85,12 +166,20 @@ def labelled(array: Array, color: str, layout: str) -> Image:
     return image
 
 
+def inherit(result: _T, source: Any) -> _T:
+    """Give an image the name and the timestamps of the one that it was made from."""
+    if isinstance(result, Image) and isinstance(source, Image):
+        known = vars(source)
+        vars(result).update({key: known[key] for key in _METADATA if key in known})
+    return result
+
+
 @singledispatch
 def as_image(source: Any) -> Image:
     """An array, a PIL image or a torch tensor, as an `Image`. The runtime adds file paths."""
     if isinstance(source, Image) and source.layout:
         return source
-    if (pil := sys.modules.get("PIL.Image")) and isinstance(source, pil.Image):
+    if _is_pil(source):
         return _from_pil(source)
     is_torch = hasattr(source, "detach")
     if not is_torch and not isinstance(source, np.ndarray):
@@ -114,6 +203,26 @@ def _checked(array: Array) -> Array:
             f"not {array.dtype} of shape {array.shape}"
         )
     return array
+
+
+def _check_shape(image: Image, color: str) -> None:
+    counts = (3, 4) if color == "PACKED" else (CHANNELS[color],)
+    if image.channels not in counts:
+        raise ValueError(
+            f"{color} has {' or '.join(map(str, counts))} channel(s), "
+            f"but the shape is {image.shape}"
+        )
+    rows, width = image.shape[:2]
+    if color in YUV and (rows * 2 % YUV[color] or width % 2 or image.dtype != np.uint8):
+        raise ValueError(
+            f"{color} is uint8 of an even width, with {YUV[color]} rows for every 2 of the "
+            f"picture, not {image.dtype} of shape {image.shape}"
+        )
+
+
+def _is_pil(source: Any) -> bool:
+    pil = sys.modules.get("PIL.Image")
+    return pil is not None and isinstance(source, pil.Image)
 
 
 def _from_pil(picture: Any) -> Image:

@@ -11,7 +11,7 @@ from onnx import TensorProto
 from axfuse import compiler
 from axfuse.ir import evaluate
 from axfuse.ir.dialects.device.boundary import DeviceSegment
-from axfuse.ir.dialects.vision.image import CHANNELS
+from axfuse.ir.dialects.vision.color_formats import CHANNELS
 from axfuse.passes.testing import images, inputs_for
 from axfuse.passes.testing.models import with_preamble
 from axfuse.passes.testing.sequences import before_a_model

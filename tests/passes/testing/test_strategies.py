@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from axfuse.ir.dialects.vision.image import CHANNELS
+from axfuse.ir.dialects.vision.color_formats import CHANNELS
 from axfuse.passes.testing import images, inputs_for, onnx_graphs, preprocessors, tensors
 
 
