@@ -5,10 +5,10 @@ from typing import Any
 
 from axfuse import compiler
 from axfuse.cli import options
-from axfuse.cli.metadata import literal
 from axfuse.cli.source import Source, editing
 from axfuse.cli.terminal import announce, say, say_json
 from axfuse.compiler.placement import Placement
+from axfuse.runtime.models.metadata import literal
 
 
 def check_model(

@@ -5,9 +5,10 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from axfuse.cli.metadata import class_names, class_type, literal
+from axfuse.cli.metadata import class_type
 from axfuse.ir.dialects.vision.decoding import FORMATS
 from axfuse.runtime import op
+from axfuse.runtime.models.metadata import class_names, literal
 
 Shapes: TypeAlias = Sequence[tuple[int, ...]]
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from axfuse.cli.metadata import literal
 from axfuse.cli.postprocessing import Shapes, classifying, locating
 from axfuse.cli.recipe import Recipe, read_recipe
 from axfuse.ir.types import TensorType
@@ -14,6 +13,7 @@ from axfuse.runtime import op
 from axfuse.runtime.formats.manifest import parse_toml
 from axfuse.runtime.models import CompiledModel
 from axfuse.runtime.models.base import ModelOperator
+from axfuse.runtime.models.metadata import literal
 from axfuse.runtime.pipeline.base import Pipeline
 
 PRESET_KEY, PIPELINE_KEY = "axfuse.preset", "axfuse.pipeline"

@@ -13,7 +13,6 @@ from axfuse.cli.eval.details import DETAILS, as_rows
 from axfuse.cli.eval.folders import read_class_folders
 from axfuse.cli.eval.labels import Classes, Labels, some
 from axfuse.cli.eval.yolo import find_yolo, read_yolo
-from axfuse.cli.metadata import class_names
 from axfuse.ir.dialects.vision.boxes import Nms
 from axfuse.ir.dialects.vision.decoding import DecodeDetections, DecodePose, Decoder
 from axfuse.ir.dialects.vision.geometry import Extent
@@ -22,6 +21,7 @@ from axfuse.ir.types import Array
 from axfuse.runtime import op
 from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.models.compiled import CompiledModel
+from axfuse.runtime.models.metadata import class_names
 from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.results.labelling import AxClassification, Labelling
 from axfuse.runtime.results.objects import Classification, DetectedObject, class_number

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import jinja2
 
-from axfuse.cli.metadata import class_names
 from axfuse.cli.recipe import Recipe
 from axfuse.cli.report import layout
 from axfuse.cli.report.boxes import Box, boxes_of, condensed
@@ -18,6 +17,7 @@ from axfuse.cli.source import Source
 from axfuse.compiler.api import QuantizedModel
 from axfuse.compiler.report.comparison import COLLAPSED_DB, EXACT_DB
 from axfuse.runtime.formats.archive import write_file
+from axfuse.runtime.models.metadata import class_names
 
 _MOST_BOXES = 320
 
