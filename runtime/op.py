@@ -14,8 +14,14 @@ from axfuse.ir.dialects.pipeline.routing import (
 from axfuse.ir.dialects.vision.boxes import BBox, Nms, ToImageSpace
 from axfuse.ir.dialects.vision.color import ColorConvert
 from axfuse.ir.dialects.vision.cropping import CropRoi
-from axfuse.ir.dialects.vision.decoding import DecodeDetections, DecodePose, DecodeSegmentation
+from axfuse.ir.dialects.vision.decoding import (
+    DecodeDetections,
+    DecodePose,
+    Decoder,
+    DecodeSegmentation,
+)
 from axfuse.ir.dialects.vision.geometry import frame_context
+from axfuse.ir.dialects.vision.heads.head import DecodeHead
 from axfuse.ir.dialects.vision.masks import ProtoToMask
 from axfuse.ir.dialects.vision.ranking import Softmax, TopK
 from axfuse.ir.dialects.vision.resizing import CenterCrop, Letterbox, Resize
@@ -66,6 +72,7 @@ normalize = Normalize
 linear_scaling = LinearScaling
 
 decode_detections = DecodeDetections
+decode_head = DecodeHead
 decode_pose = DecodePose
 decode_segmentation = DecodeSegmentation
 proto_to_mask = ProtoToMask
@@ -95,8 +102,10 @@ __all__ = [
     "Constant",
     "CropRoi",
     "DecodeDetections",
+    "DecodeHead",
     "DecodePose",
     "DecodeSegmentation",
+    "Decoder",
     "DetectedObject",
     "Filter",
     "ForEach",
@@ -135,6 +144,7 @@ __all__ = [
     "constant",
     "crop_roi",
     "decode_detections",
+    "decode_head",
     "decode_pose",
     "decode_segmentation",
     "filter",

@@ -4,8 +4,8 @@ The scores are traced back to single device codes, which turns the threshold int
 int8. The rest of the postamble then runs only for the anchors that pass.
 """
 
+import zlib
 from collections.abc import Sequence
-from functools import reduce
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,11 +20,13 @@ from axfuse.ir.dialects.fused.decode import (
 )
 from axfuse.ir.dialects.fused.transfers import DepadDequantize
 from axfuse.ir.dialects.onnx.host import HostSegment
+from axfuse.ir.dialects.tensor.movement import Concat, Reshape
 from axfuse.ir.dialects.vision.decoding import Decoder
 from axfuse.ir.dialects.vision.ranking import Softmax, TopK
-from axfuse.ir.graph import Graph
-from axfuse.ir.operator import Operator
-from axfuse.ir.types import Array
+from axfuse.ir.graph import Builder, Graph
+from axfuse.ir.operator import Operator, is_built_in
+from axfuse.ir.types import Array, TensorType
+from axfuse.passes.fusions.gates import Scores, find_gates
 from axfuse.passes.fusions.row_slicing import RowProgram, Unsliceable, slice_rows
 from axfuse.passes.fusions.subclasses import decline_subclasses
 from axfuse.passes.pattern import Match
@@ -33,28 +35,29 @@ from axfuse.passes.rule import Answer, Decline, fusion
 _CODES = np.arange(-128, 128).astype(np.int8)
 
 # A memo: changing a threshold fuses the pipeline again, with the same postamble.
-_sliced: WeakKeyDictionary[Graph, dict[tuple[int, int], list[RowProgram]]] = WeakKeyDictionary()
+_sliced: WeakKeyDictionary[Graph, dict[object, list[RowProgram]]] = WeakKeyDictionary()
 
 
 @fusion([DepadDequantize | HostSegment, ...], HostSegment, Decoder)
 def fuse_tail(
     sources: tuple[Operator, ...], postamble: HostSegment, decoder: Decoder, match: Match
 ) -> Answer:
-    if refusal := decline_subclasses(match):
-        return refusal
+    if own := _overridden(decoder):
+        return Decline(f"{match.nodes[-1].label} is your own subclass, with its own {own}")
     transfers = [source for source in sources if isinstance(source, DepadDequantize)]
     if len(transfers) < len(sources):
         return Decline("anchors are not decoded one by one: the device runs a part of the tail")
     *_, host, last = match.nodes
-    raw, *others = last.inputs
-    if raw not in host.outputs or match.inputs[len(transfers) :] != tuple(others):
+    tabled = decoder.count_tabled(len(last.inputs))
+    raws, others = last.inputs[:tabled], last.inputs[tabled:]
+    if not set(raws) <= set(host.outputs) or match.inputs[len(transfers) :] != others:
         return Decline("the postamble gives the decoder more than its anchors")
-    if not raw.type.is_static or raw.type.dtype != np.float32:
-        return Decline(f"the postamble gives {raw.type}, not float32 of a fixed shape")
+    for raw in raws:
+        if not raw.type.is_static or raw.type.dtype != np.float32:
+            return Decline(f"the postamble gives {raw.type}, not float32 of a fixed shape")
     infos = [transfer.info for transfer in transfers]
     try:
-        axis = decoder.anchor_axis(raw.type.dims)
-        programs = _slice_anchors(postamble.graph, host.outputs.index(raw), axis)
+        programs = _slice_anchors(postamble.graph, tuple(map(host.outputs.index, raws)), decoder)
         groups, gates = zip(
             *(_group_and_gates(program, infos, decoder) for program in programs), strict=True
         )
@@ -93,25 +96,55 @@ def fuse_classifier(
     return RankCodes(ranking, group)
 
 
-def _slice_anchors(postamble: Graph, output: int, axis: int) -> list[RowProgram]:
+def _overridden(decoder: Decoder) -> str | None:
+    """A method of the user's in which anchors could survive otherwise than as declared."""
+    methods = ("__call__", "decode", "class_scores")
+    return next((x for x in methods if not is_built_in(getattr(type(decoder), x))), None)
+
+
+def _slice_anchors(
+    postamble: Graph, outputs: tuple[int, ...], decoder: Decoder
+) -> list[RowProgram]:
+    raws = [postamble.outputs[index] for index in outputs]
+    elements = _elements(decoder, [raw.type for raw in raws])
     known = _sliced.setdefault(postamble, {})
-    if (output, axis) not in known:
-        raw = postamble.outputs[output]
-        elements = np.arange(raw.type.size, dtype=np.int32).reshape(raw.type.dims[-2:])
-        part = postamble.between(postamble.inputs, [raw])
-        known[output, axis] = slice_rows(
-            part, elements if axis == -1 else elements.T, channel_axis=1
-        )
-    return known[output, axis]
+    if (key := (outputs, elements.shape, zlib.crc32(elements.data))) not in known:
+        builder = Builder()
+        inputs = [builder.input(value.type) for value in postamble.inputs]
+        results = builder.inline(postamble.between(postamble.inputs, raws), *inputs)
+        flat = [builder.add(Reshape((-1,)), result) for result in results]
+        joined = builder.add(Concat(0), *flat) if flat[1:] else flat[0]
+        known[key] = slice_rows(builder.finish(joined), elements, channel_axis=1)
+    return known[key]
+
+
+def _elements(decoder: Decoder, types: Sequence[TensorType]) -> Array:
+    """Which element of the joined outputs each column of each anchor is."""
+
+    def table_of(flat: Array) -> Array:
+        parts = np.split(flat, np.cumsum([x.size for x in types])[:-1])
+        try:
+            shaped = (part.reshape(x.dims) for part, x in zip(parts, types, strict=True))
+            return np.asarray(decoder.table(*shaped))
+        except ValueError as error:  # The first call will raise it, as it does unfused.
+            raise Unsliceable(str(error)) from error
+
+    size = sum(x.size for x in types)
+    elements = table_of(np.arange(size, dtype=np.int32))
+    if not is_built_in(type(decoder).table):
+        probe = np.random.default_rng(0).standard_normal(size, np.float32)
+        if not np.array_equal(table_of(probe), probe.take(elements.astype(int), mode="clip")):
+            raise Unsliceable("the decoder's table computes, and may only move elements")
+    if elements.shape[1:] != (decoder.width,) or not elements.size:
+        raise Unsliceable(f"the decoder's table is {elements.shape}, not of its width")
+    return np.ascontiguousarray(elements.T, np.int32)
 
 
 def _group_and_gates(
     program: RowProgram, infos: Sequence[TensorInfo], decoder: Decoder
 ) -> tuple[AnchorGroup, tuple[Gate, ...]]:
-    if any(program.origins[column] is None for factor in decoder.factors for column in factor):
-        raise Unsliceable("a score depends on more than one element of the device's output")
     group, tables, cells = _group(program, infos)
-    return group, _gates(decoder, tables, cells)
+    return group, find_gates(decoder, Scores(group, tables, cells, program.shares))
 
 
 def _group(
@@ -147,19 +180,3 @@ def _pixels(program: RowProgram, infos: Sequence[TensorInfo]) -> dict[int, Array
         place = (batch, y + info.padding[1][0], x + info.padding[2][0], 0)
         starts[buffer] = np.ravel_multi_index(place, info.shape).astype(np.int64)
     return starts
-
-
-def _gates(decoder: Decoder, tables: Array, cells: Sequence[int]) -> tuple[Gate, ...]:
-    """For each factor of the score, the codes with which the product can reach the threshold."""
-    factors = [tables[factor] for factor in decoder.factors]
-    if not all(np.isfinite(factor).all() for factor in factors):
-        raise Unsliceable("some codes give a score that is not finite")
-    gates = []
-    for columns, factor in zip(decoder.factors, factors, strict=True):
-        # Rounding is monotonic, so the other factor's extremes bound the product exactly.
-        extremes = [np.array([x.min(), x.max()]) for x in factors if x is not factor]
-        best = reduce(np.multiply, extremes, factor[..., None]).max(axis=-1)
-        passing = best >= np.float32(decoder.confidence_threshold)
-        low, high = np.where(passing, _CODES, 127).min(1), np.where(passing, _CODES, -128).max(1)
-        gates.append(Gate(tuple(cells[column] for column in columns), low, high))
-    return tuple(gates)

@@ -44,6 +44,13 @@ class Read:
     """The flat indices of the same pixels in channel 0. Equal arrays are shared."""
 
 
+class Share(NamedTuple):
+    """One result of a softmax. If that takes reads as they are, these say which."""
+
+    read: int | None = None
+    among: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class RowProgram:
     """Computes a group of rows as `segment(reads, constants)`: both have a row for each."""
@@ -54,6 +61,8 @@ class RowProgram:
     segment: HostSegment
     origins: tuple[int | None, ...]
     """For each column, the index of the only read that it depends on, if there is just one."""
+    shares: tuple[Share | None, ...]
+    """For each column, its place in the softmax that gives it, if one does."""
 
     def tabulate(self, levels: Array) -> Array:
         """Map `levels[read, i]` to `result[column, i]`, for the columns that have an origin."""
@@ -88,6 +97,7 @@ class _Column(NamedTuple):
     matrix: Value
     position: int
     origin: int | None
+    share: Share | None = None
 
 
 _Columns: TypeAlias = list[_Column]
@@ -124,7 +134,8 @@ class _Slicer:
         segment = HostSegment(self.builder.finish(self._matrix(columns)))
         constants = np.array(self.constants, np.float32).reshape(-1, len(rows)).T.copy()
         origins = tuple(column.origin for column in columns)
-        return RowProgram(rows, tuple(self.reads), constants, segment, origins)
+        shares = tuple(column.share for column in columns)
+        return RowProgram(rows, tuple(self.reads), constants, segment, origins, shares)
 
     def _demand(self, value: Value, lines: Array) -> _Thunk:
         self.demanded.setdefault(value, []).append(lines)
@@ -218,14 +229,23 @@ class _Slicer:
         picks = (fibres * size_out + positions[:, 0]).tolist()
 
         def thunk() -> _Columns:
-            x = self.builder.add(Reshape((-1, size_in)), self._matrix(operand()))
+            inputs = operand()
+            x = self.builder.add(Reshape((-1, size_in)), self._matrix(inputs))
             for step in _reduce_rows(node.operator, size_in, size_out, strided=stride > 1):
                 x = self.builder.add(step, x)
             result = self.builder.add(Reshape((-1, len(starts) * size_out)), x)
             self.widths[result] = len(starts) * size_out
+            if isinstance(node.operator, Softmax):
+                return [_Column(result, x, None, self._share(inputs, x, size_in)) for x in picks]
             return [_Column(result, pick, None) for pick in picks]
 
         return thunk
+
+    def _share(self, logits: _Columns, pick: int, size: int) -> Share:
+        own = logits[pick - pick % size :][:size]
+        if any(column.matrix is not self.read_matrix for column in own):
+            return Share()
+        return Share(logits[pick].position, tuple(column.position for column in own))
 
     def _constant(self, lines: Array) -> _Thunk:
         positions = range(len(self.constants), len(self.constants) + len(lines))

@@ -9,11 +9,13 @@ except ImportError as error:
     ) from error
 
 from axfuse.passes.testing.checking import check_fusion
+from axfuse.passes.testing.decoders import TAIL_FUSION, tails
 from axfuse.passes.testing.graphs import onnx_graphs
 from axfuse.passes.testing.inputs import images, inputs_for, tensors
 from axfuse.passes.testing.sequences import classifiers, detectors, pipelines, preprocessors
 
 __all__ = [
+    "TAIL_FUSION",
     "check_fusion",
     "classifiers",
     "detectors",
@@ -22,5 +24,6 @@ __all__ = [
     "onnx_graphs",
     "pipelines",
     "preprocessors",
+    "tails",
     "tensors",
 ]

@@ -43,7 +43,8 @@ def with_postamble(graph: Graph, seed: int = 0) -> CompiledModel:
     read = [x for x in graph.inputs if graph.readers[x]]
     made = [y for y in graph.outputs if y not in given]
     postamble = HostSegment(graph.between(read, made), name="postamble")
-    given.update(zip(made, builder.node(postamble, *(given[x] for x in read)).outputs, strict=True))
+    results = builder.node(postamble, *(given[x] for x in read)).outputs if made else ()
+    given.update(zip(made, results, strict=True))
     return _model(builder, [given[y] for y in graph.outputs])
 
 

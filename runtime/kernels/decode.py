@@ -32,6 +32,8 @@ class _GroupLayout(NamedTuple):
     buffers: tuple[int, ...]
     gates: tuple[tuple[_Run, ...], ...]
     cells: tuple[_Run, ...]
+    rivals: tuple[tuple[int, int] | None, ...]
+    """For each gate, the buffer and channel whose code chooses its bounds."""
 
 
 def decode_kernel(fused: DecodeSurvivors, isa: Isa) -> Callable[..., Any]:
@@ -56,13 +58,13 @@ class _Scanner(threading.local):
         self._lookup_only = all(group.program is None for group in groups)
         layouts = tuple(map(_layout, groups, gates))
         offsets = [np.stack([x.anchors, *x.pixels.values()], axis=1).ravel() for x in groups]
-        bounds = [x for own in gates for gate in own for x in (*gate.low, *gate.high)]
+        bounds = [x.ravel() for own in gates for gate in own for x in (gate.low, gate.high)]
         self._anchors = np.empty(sum(layout.anchors for layout in layouts), np.int64)
         self._values = np.empty((len(self._anchors), max(len(x.cells) for x in groups)), np.float32)
         self._ends = np.empty(len(groups), np.int64)
         self._scan = native(scan, isa, buffers, layouts).bind(
             np.concatenate(offsets),
-            np.array(bounds, np.int8),
+            np.concatenate([np.empty(0, np.int8), *bounds]),
             np.concatenate([group.values for group in groups]),
             self._anchors,
             self._values,
@@ -86,7 +88,9 @@ class _Scanner(threading.local):
 
 def _layout(group: AnchorGroup, gates: Sequence[Gate]) -> _GroupLayout:
     gate_runs = tuple(_runs([group.cells[cell] for cell in gate.cells]) for gate in gates)
-    return _GroupLayout(len(group.anchors), tuple(group.pixels), gate_runs, _runs(group.cells))
+    rivals = tuple(None if gate.rival is None else group.cells[gate.rival] for gate in gates)
+    cells = _runs(group.cells)
+    return _GroupLayout(len(group.anchors), tuple(group.pixels), gate_runs, cells, rivals)
 
 
 def _runs(cells: Sequence[tuple[int, int]]) -> tuple[_Run, ...]:
@@ -108,15 +112,19 @@ def scan(f: Function, count: int, layouts: Sequence[_GroupLayout]) -> None:
     found = f.variable(f.constant(0, np.int64))
     for number, layout in enumerate(layouts):
         limits = []
-        for runs in layout.gates:
-            limits.append((runs, bounds, bounds + _length(runs)))
-            bounds += 2 * _length(runs)
+        for runs, rival in zip(layout.gates, layout.rivals, strict=True):
+            size = _length(runs) * (256 if rival else 1)
+            limits.append((runs, rival, bounds, bounds + size))
+            bounds += 2 * size
         with f.loop(layout.anchors) as member:
             record = offsets + member * (1 + len(layout.buffers))
             pixels = {b: buffers[b] + record[i] for i, b in enumerate(layout.buffers, 1)}
             passing = f.variable(f.constant(True, np.bool_))
-            for runs, low, high in limits:
+            for runs, rival, low, high in limits:
                 with f.when(passing.value):
+                    if rival:
+                        row = (pixels[rival[0]][rival[1]].astype(np.int64) + 128) * _length(runs)
+                        low, high = low + row, high + row
                     hits = (_any_within(run, pixels[run.buffer], low, high) for run in runs)
                     passing.value = reduce(or_, hits)
             with f.when(passing.value):

@@ -65,8 +65,8 @@ class Lowering:
     def _implicit_inputs(self, step: Operator, origin: Origin) -> Values:
         """Infer a step's unset parameters from `origin`, and give its geometry or frame input."""
         match step:
-            case Decoder() if step.format.needs_grid and not step.input_size:
-                step.input_size = origin.model_size
+            case Decoder() if step.needs_size and not step.parameters()["input_size"]:
+                setattr(step, "input_size", origin.model_size)  # noqa: B010
             case ToImageSpace():
                 if step.keypoint_cols is None and origin.keypoint_cols:
                     step.keypoint_cols = origin.keypoint_cols

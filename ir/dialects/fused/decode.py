@@ -39,7 +39,8 @@ class AnchorGroup:
         anchors, codes = self.anchors, np.stack(columns, axis=1)
         for gate in gates:
             tested = codes[:, gate.cells]
-            passing = ((gate.low <= tested) & (tested <= gate.high)).any(axis=1)
+            row = ... if gate.rival is None else codes[:, gate.rival] + np.int64(128)
+            passing = ((gate.low[row] <= tested) & (tested <= gate.high[row])).any(axis=1)
             anchors, codes = anchors[passing], codes[passing]
         return anchors, self.rows(
             anchors, self.values[range(len(self.cells)), codes + np.int64(128)]
@@ -59,6 +60,8 @@ class Gate:
     cells: tuple[int, ...]
     low: NDArray[np.int8]
     high: NDArray[np.int8]
+    rival: int | None = None
+    """A cell that the others compete with in a softmax. The bounds have a row for each code."""
 
 
 class DecodeSurvivors(Primitive):

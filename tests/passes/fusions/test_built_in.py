@@ -11,6 +11,7 @@ from axfuse.ir.graph import Builder
 from axfuse.ir.types import tensor
 from axfuse.passes.fusions import BUILT_IN
 from axfuse.passes.fusions.decode import fuse_classifier, fuse_softmax_top_k, fuse_tail
+from axfuse.passes.fusions.passthrough import route_anchors_through_postamble
 from axfuse.passes.fusions.preprocess import chain_image_steps, fuse_head, fuse_head_with_preamble
 from axfuse.passes.fusions.transfers import (
     drop_unused_outputs,
@@ -56,9 +57,17 @@ def two_segments(draw):
     return op.seq(op.resize(width=4, height=5), op.to_tensor(), _model(builder, results))
 
 
+def partly_finished():
+    """The device gives the boxes, and the host the scores."""
+    net = Net()
+    graph = net.read(net.input(1, 4, 2, 3), net.Sigmoid(net.input(1, 2, 2, 3)))
+    return st.just(op.seq(with_postamble(graph), op.decode_head(("box", "classes"), 2)))
+
+
 # Each rule, with the rules that prepare its pattern, and pipelines on which it fires.
 CHECKS = {
     drop_unused_outputs: ([], first_output_only, 15),
+    route_anchors_through_postamble: ([], partly_finished(), 5),
     chain_image_steps: ([], preprocessors(), 120),
     fuse_quantize_pad: ([], before_a_model(), 15),
     fuse_depad_dequantize: ([], before_a_model(), 15),

@@ -40,8 +40,14 @@ PIPELINE_STEPS = {
     "decode_detections": (
         "algo input_size num_classes confidence_threshold max_boxes_pre_nms use_multi_label"
     ),
+    "decode_head": (
+        "outputs num_classes num_keypoints coding normalized y_first bins variances strides "
+        "anchor_sizes anchors_per_cell cell_offset priors activation background powers "
+        "confidence_threshold max_boxes_pre_nms use_multi_label input_size"
+    ),
     "decode_pose": (
-        "algo input_size num_keypoints confidence_threshold max_boxes_pre_nms num_classes"
+        "algo input_size num_keypoints confidence_threshold max_boxes_pre_nms num_classes "
+        "keypoint_values"
     ),
     "decode_segmentation": (
         "algo input_size num_classes num_mask_coeffs confidence_threshold max_boxes_pre_nms"

@@ -1,0 +1,1 @@
+"""Detectors' heads, from shared parts: anchors, a box coding, scores and a layout of outputs."""
