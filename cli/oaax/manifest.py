@@ -5,6 +5,7 @@ from typing import Any
 
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
+from axfuse.ir.dialects.device.boundary import DeviceSegment
 from axfuse.ir.dialects.onnx.host import HostSegment
 from axfuse.ir.dialects.onnx.protos import read_type
 from axfuse.ir.errors import CompileError
@@ -39,7 +40,9 @@ def _precision(model: Model) -> str:
     host = [step for step in steps if isinstance(step, HostSegment)]
     if len(host) == len(steps):
         return "FP32"
-    return "MIXED" if any(node.macs for part in host for node in part.graph.nodes) else "INT8"
+    is_wide = any(isinstance(step, DeviceSegment) and step.has_int16 for step in steps)
+    has_float = any(node.macs for part in host for node in part.graph.nodes)
+    return "MIXED" if is_wide or has_float else "INT8"
 
 
 def _tensor(declared: ValueInfoProto, compiled: TensorType, *, is_input: bool) -> dict[str, Any]:

@@ -151,6 +151,8 @@ def _group(
     program: RowProgram, infos: Sequence[TensorInfo]
 ) -> tuple[AnchorGroup, Array, list[int]]:
     """The group, a table for each column, and the one cell that each depends on (or -1)."""
+    if any(info.dtype != np.int8 for info in infos):
+        raise Unsliceable("the device gives int16, which has too many codes for a table")
     levels = [info.quantization.dequantize(_CODES[:, None]).T for info in infos]
     values = np.array([levels[read.input][read.channel] for read in program.reads])
     tables = program.tabulate(values)

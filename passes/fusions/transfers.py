@@ -8,6 +8,7 @@ from axfuse.ir.dialects.device.boundary import Depad, Dequantize, Pad, Quantize,
 from axfuse.ir.dialects.fused.transfers import DepadDequantize, QuantizePad, Repad
 from axfuse.ir.dialects.onnx.host import HostSegment
 from axfuse.ir.graph import Graph
+from axfuse.ir.types import code_range
 from axfuse.passes.rule import Answer, Decline, fusion
 
 
@@ -35,8 +36,9 @@ def fuse_depad_dequantize(depad: Depad, dequantize: Dequantize) -> Answer:
 @fusion(DepadDequantize, QuantizePad)
 def fuse_repad(leaving: DepadDequantize, entering: QuantizePad) -> Answer:
     """A skip connection around a host island needs no float tensor."""
-    codes = np.arange(-128, 128).astype(np.int8)[:, None]
-    reals = leaving.info.quantization.dequantize(codes)
-    if (entering.info.quantization.quantize(reals) != codes).any():
-        return Decline("the two segments use different scales")
+    lowest, highest = code_range(leaving.info.dtype)
+    for codes in np.arange(lowest, highest + 1).reshape(-1, 256, 1):
+        reals = leaving.info.quantization.dequantize(codes)
+        if (entering.info.quantization.quantize(reals) != codes).any():
+            return Decline("the two segments use different scales")
     return Repad(entering.info, leaving.info)

@@ -38,7 +38,7 @@ class Instance(ABC):
 
     @abstractmethod
     def run(self, *buffers: Array) -> Sequence[Array]:
-        """Take padded int8 buffers, and return new ones that no later run overwrites."""
+        """Take padded buffers of codes, and return new ones that no later run overwrites."""
 
     @abstractmethod
     def close(self) -> None:
@@ -93,7 +93,7 @@ class Backend(ABC):
     def compile(
         self, region: Graph, calibration: Sequence[Sequence[Array]], options: Mapping[str, Any]
     ) -> Mapping[str, bytes] | None:
-        """Files, by name, for a float region; or `None` if it runs axfuse's own int8 programs.
+        """Files, by name, for a float region; or `None` if it runs axfuse's own programs.
 
         Each calibration sample has a float NCHW tensor for each of the region's inputs. `options`
         has the compiler's `model_name`, `aipu_cores_used` and `resources_used`. The region's

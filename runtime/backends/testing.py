@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from axfuse.ir.dialects.device.boundary import Segment
-from axfuse.ir.types import Array
+from axfuse.ir.types import Array, code_range
 from axfuse.runtime.backends.base import Backend, Instance
 from axfuse.runtime.device_config import SETTINGS
 
@@ -103,4 +103,7 @@ def _on_each_core(backend: Backend, segment: Segment) -> Iterator[list[Instance]
 
 def _inputs(segment: Segment, seed: int) -> Sequence[Array]:
     random = np.random.default_rng(seed)
-    return [x.pad(random.integers(-128, 128, x.unpadded_shape, np.int8)) for x in segment.inputs]
+    return [
+        x.pad(random.integers(*code_range(x.dtype), x.unpadded_shape, x.dtype, endpoint=True))
+        for x in segment.inputs
+    ]

@@ -108,13 +108,17 @@ class _Program(Struct):
 
 def fits_first_version(segment: DeviceSegment) -> bool:
     """Whether it has only int8 tensors and weights, and the layers and steps of version 1.0."""
-    graph = segment.program
-    layers = [node.operator for node in graph.nodes]
+    layers = [node.operator for node in segment.program.nodes]
     steps = (step for layer in layers for formula in _formulas(layer) for step in formula.steps)
     return (
+<<<<<<< HEAD
         all(value.type.dtype == INT8 for value in (*graph.inputs, *graph.producers))
         and all(type(layer) in CONVOLUTIONAL for layer in layers)
         and not any(isinstance(layer, Conv) and layer.is_wide for layer in layers)
+=======
+        not segment.has_int16
+        and all(wire_name(type(layer)) in _FIRST_KINDS for layer in layers)
+>>>>>>> e7b7558 (Carry int16 buffers to and from a segment)
         and all(step.operation in _FIRST_OPERATIONS for step in steps)
     )
 

@@ -16,7 +16,7 @@ from axfuse.ir.types import TensorType
 class DeviceOutput:
     info: TensorInfo
     buffer: Value
-    """The padded int8 buffer."""
+    """The padded buffer of codes."""
     real: Value
     """The same tensor, dequantized."""
 

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from axfuse.ir.dialects.device.boundary import TensorInfo
 from axfuse.ir.dialects.fused.transfers import DepadDequantize
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.interpreter import evaluate
-from axfuse.ir.types import Array, TensorType
+from axfuse.ir.types import Array, TensorType, code_range
 from axfuse.runtime.pipeline.origins import image_size
 from axfuse.runtime.postamble.built_in import BuiltInKernel
 from axfuse.runtime.postamble.declaration import Postamble
@@ -27,10 +26,6 @@ from axfuse.runtime.postamble.operators import (
 
 class FloatInfo(TensorInfo):
     """A tensor as `kernel=` receives it: float32 and NCHW, with no padding and a scale of 1."""
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32)
 
     def __repr__(self) -> str:
         return f"<{self.name!r} {TensorType(self.dtype, self.shape, 'NCHW')}>"
@@ -94,7 +89,10 @@ def _verified(
     Both run on random codes, since shapes cannot tell 64 classes from 4 box sides of 16 bins.
     """
     random = np.random.default_rng(0)
-    probe = {x: random.integers(-128, 128, x.info.shape, np.int8) for x in default.sources}
+    probe = {
+        x: random.integers(*code_range(x.info.dtype), x.info.shape, x.info.dtype, endpoint=True)
+        for x in default.sources
+    }
     results = as_list(kernel(*probe.values()))
     if default.gives_all_outputs and not default.has_arithmetic:
         return PostambleKernel(kernel, tuple(map(TensorType.of, results))), default.sources
@@ -117,7 +115,7 @@ def _is_close(a: Array, b: Array) -> bool:
 
 
 def _float_info(info: TensorInfo) -> TensorInfo:
-    return FloatInfo(info.name, info.float_type.dims, ((0, 0),) * 4, 1.0, 0)
+    return FloatInfo(info.name, info.float_type.dims, ((0, 0),) * 4, 1.0, 0, np.dtype(np.float32))
 
 
 def _model_size(inputs: Sequence[Value]) -> tuple[int, int]:

@@ -25,7 +25,7 @@ class Guards:
         return block[GUARD:-GUARD]
 
     def copy(self, array):
-        duplicate = self.allocate(array.size).reshape(array.shape)
+        duplicate = self.allocate(array.nbytes).view(array.dtype).reshape(array.shape)
         duplicate[...] = array
         return duplicate
 

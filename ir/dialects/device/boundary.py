@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from axfuse.ir.dialects.device.catalog import LAYERS
+from axfuse.ir.dialects.device.layers import Conv
 from axfuse.ir.graph import Builder, Graph, Value
 from axfuse.ir.interpreter import as_result, evaluate
 from axfuse.ir.operator import Primitive
@@ -195,6 +196,14 @@ class DeviceSegment(Segment):
                     )
         if len({info.shape[0] for info in self.inputs}) != 1:
             raise ValueError("a segment's inputs must have one batch size")
+
+    @property
+    def has_int16(self) -> bool:
+        """Whether any tensor or weight is wider than int8."""
+        program = self.program
+        return any(x.type.dtype != INT8 for x in (*program.inputs, *program.producers)) or any(
+            isinstance(node.operator, Conv) and node.operator.is_wide for node in program.nodes
+        )
 
     def __call__(self, *buffers: Array) -> Any:
         """The NumPy reference emulator."""

@@ -31,7 +31,7 @@ def opencl_kernel(fused: ImageToDevice, program: Program) -> Callable[[Any], Any
         size = mapping.size
         if size != image.extent and not matches_opencv(program, image.extent, image.channels, size):
             image = image.with_pixels(resized(image.pixels, size))
-        return gather(image.extent, mapping)(image.pixels)[None]
+        return gather(image.extent, mapping)(image.pixels).view(fused.info.dtype)[None]
 
     return write
 
@@ -39,7 +39,7 @@ def opencl_kernel(fused: ImageToDevice, program: Program) -> Callable[[Any], Any
 def _arguments(
     fused: ImageToDevice, extent: Extent, mapping: IndexMap
 ) -> tuple[Array, Array, Array]:
-    """The taps and tables of the whole padded buffer."""
+    """The taps and tables of the whole padded buffer, with a channel for each byte of a pixel."""
     rows, columns = taps(extent, mapping.size)
     rows = _placed(rows, mapping.top, mapping.extent[1])
     columns = _placed(columns, mapping.left, mapping.extent[0])
@@ -55,7 +55,9 @@ def _arguments(
         all_rows[ys, channel] = rows[sampling.top :: sampling.down][: ys.stop - ys.start]
         tables[channel, :256] = table
         tables[channel, 255 - BORDER] = table[mapping.fill[sampling.channel]]
-    return all_rows, all_columns, tables
+    size = tables.itemsize
+    bytewise = tables.view(np.uint8).reshape(depth, TABLE_SIZE, size).swapaxes(1, 2)
+    return all_rows.repeat(size, 1), all_columns.repeat(size, 1), bytewise.reshape(-1, TABLE_SIZE)
 
 
 def _placed(inner: Array, start: int, size: int) -> Array:

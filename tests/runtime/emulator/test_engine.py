@@ -90,7 +90,7 @@ def test_layers_of_one_shape_share_a_kernel():
     def kernel(seed):
         rng = np.random.default_rng(0)
         conv = programs.conv(rng, 16, 16, Window((3, 3)))
-        conv.weight = programs.codes(np.random.default_rng(seed), conv.weight.shape, lowest=-127)
+        conv.weight = programs.codes(np.random.default_rng(seed), conv.weight.shape, symmetric=True)
         segment = programs.single_layer(conv, SHAPE, rng=np.random.default_rng(seed))
         return lower(segment, GENERIC).launches[0].kernel
 
