@@ -20,7 +20,7 @@ from msgspec import Meta, Struct
 from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo, check_buffer
 from axfuse.ir.dialects.device.catalog import CONVOLUTIONAL, LAYERS
 from axfuse.ir.dialects.device.formula import Formula, Step
-from axfuse.ir.dialects.device.layers import Conv, DepthToSpace
+from axfuse.ir.dialects.device.layers import DepthToSpace
 from axfuse.ir.dialects.device.products import Attention, MatMul
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Builder, Graph, Node
@@ -111,14 +111,8 @@ def fits_first_version(segment: DeviceSegment) -> bool:
     layers = [node.operator for node in segment.program.nodes]
     steps = (step for layer in layers for formula in _formulas(layer) for step in formula.steps)
     return (
-<<<<<<< HEAD
-        all(value.type.dtype == INT8 for value in (*graph.inputs, *graph.producers))
-        and all(type(layer) in CONVOLUTIONAL for layer in layers)
-        and not any(isinstance(layer, Conv) and layer.is_wide for layer in layers)
-=======
         not segment.has_int16
-        and all(wire_name(type(layer)) in _FIRST_KINDS for layer in layers)
->>>>>>> e7b7558 (Carry int16 buffers to and from a segment)
+        and all(type(layer) in CONVOLUTIONAL for layer in layers)
         and all(step.operation in _FIRST_OPERATIONS for step in steps)
     )
 
