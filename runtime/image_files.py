@@ -29,7 +29,11 @@ def read_image(path: str | os.PathLike[str]) -> Image:
 
 
 def find_images(folder: str | os.PathLike[str]) -> list[Path]:
-    """The image files in a folder and its subfolders, in a stable order, less hidden ones."""
+    return find_files(folder, SUFFIXES)
+
+
+def find_files(folder: str | os.PathLike[str], suffixes: set[str]) -> list[Path]:
+    """Such files in a folder and its subfolders, in a stable order, less hidden ones."""
     found: list[Path] = []
     visited: set[Path] = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
@@ -40,4 +44,4 @@ def find_images(folder: str | os.PathLike[str]) -> list[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if name[0] != ".")
         found += [Path(parent, name) for name in files if name[0] != "."]
-    return sorted((x for x in found if x.suffix.lower() in SUFFIXES), key=lambda x: x.parts)
+    return sorted((x for x in found if x.suffix.lower() in suffixes), key=lambda x: x.parts)

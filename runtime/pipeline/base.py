@@ -15,19 +15,20 @@ from axfuse.ir.dialects.vision.geometry import ImageOperator
 from axfuse.ir.dialects.vision.image import Image, as_image
 from axfuse.ir.graph import Graph
 from axfuse.ir.interpreter import as_result
-from axfuse.ir.operator import Operator, independent, revision
+from axfuse.ir.operator import Operator, independent, kind_of, revision
 from axfuse.ir.support.threads import fork_safe_lock
 from axfuse.passes.fusions import BUILT_IN
 from axfuse.passes.manager import Pass
 from axfuse.runtime.kernels.opencl.devices import warn_if_unavailable
 from axfuse.runtime.pipeline.executor import Executor
+from axfuse.runtime.pipeline.feeds import as_feed
 from axfuse.runtime.pipeline.info import describe
 from axfuse.runtime.pipeline.lowering import Composite, Lowering, Values
-from axfuse.runtime.pipeline.sources import as_source
-from axfuse.runtime.pipeline.streams import Stream
+from axfuse.runtime.pipeline.streams import Stream, Work
 from axfuse.runtime.pipeline.workers import default_workers, run_batch
 
 POLICIES = ("auto", "none", "cpu", "opencl")
+_POLICY_ALIASES = {"simd": "cpu", "cl": "opencl"}
 
 _planning = fork_safe_lock()
 
@@ -79,10 +80,40 @@ class Pipeline(Composite):
         workers = default_workers()
         return run_batch(self, images, min(workers, length_hint(images, workers)))
 
-    def stream(self, source: Any, max_in_flight: int | None = None) -> Stream:
-        """`(image, result)` for each frame of a video, folder, camera, address or iterable."""
-        frames = as_source([source] if self._is_one_image(source) else source)
-        return Stream(self, frames, default_workers(), max_in_flight)
+    def stream(
+        self,
+        source: Any,
+        max_in_flight: int | None = None,
+        *,
+        frame_callback: Callable[[Any], object] | None = None,
+        split_at: str | None = None,
+        queue_depths: list[int] | None = None,
+    ) -> Stream:
+        """`(image, result)` for each frame of a video, folder, camera, address or iterable.
+
+        The steps up to the one named `split_at` run on the thread that iterates, and their result
+        counts as the frame. `frame_callback` gets each frame there, before the other steps do.
+        `queue_depths` gains, after each read, the number of frames that wait in the source.
+        """
+        feed = as_feed([source] if self._is_one_image(source) else source)
+        first, rest = (None, self) if split_at is None else self._split(split_at)
+
+        def before(frame: Any) -> Any:
+            frame = first(frame) if first else frame
+            if frame_callback is not None:
+                frame_callback(frame)
+            return frame
+
+        def note_depth() -> None:
+            if queue_depths is not None:
+                queue_depths.append((feed.queued and feed.queued.queue_depth()) or 0)
+
+        work = Work(rest, before if first or frame_callback is not None else None, note_depth)
+        return Stream(work, feed, default_workers(), max_in_flight)
+
+    def _split(self, name: str) -> tuple["Pipeline", "Pipeline"]:
+        """The steps up to and with the one of this name, and the others."""
+        raise ValueError(f"split_at takes a step of a seq, and this is a {kind_of(type(self))}")
 
     def _is_one_image(self, given: Any) -> bool:
         if isinstance(given, Image) or hasattr(given, "getpixel"):  # The latter is PIL's.
@@ -90,9 +121,14 @@ class Pipeline(Composite):
         is_array = isinstance(given, np.ndarray) or hasattr(given, "detach")
         return is_array and given.ndim < 4 and self._current_plan().takes_image
 
-    def optimized(self, policy: str = "auto", extra: Iterable[Pass] = ()) -> Self:
-        """A fused copy that gives the same answers. `extra` adds your own rules and passes."""
-        if policy not in POLICIES:
+    def optimized(self, policy: str | None = "inherit", extra: Iterable[Pass] = ()) -> Self:
+        """A fused copy that gives the same answers. `extra` adds your own rules and passes.
+
+        `inherit` keeps the policy of a pipeline that is fused already, and is otherwise `auto`.
+        """
+        if policy is None or policy == "inherit":
+            policy = "auto" if self._optimization.policy == "none" else self._optimization.policy
+        if (policy := _POLICY_ALIASES.get(policy, policy)) not in POLICIES:
             raise ValueError(f"policy must be one of {', '.join(POLICIES)}, not {policy!r}")
         extra = (extra,) if callable(extra) else tuple(extra)
         if others := [step for step in extra if isinstance(step, Operator) or not callable(step)]:
@@ -103,16 +139,23 @@ class Pipeline(Composite):
         fused._current_plan()  # A broken rule or a contradiction shows now, not at the first frame.
         return fused
 
-    def node(self, name: str) -> Any:
-        """The operator of this name. Setting one of its fields takes effect at the next call."""
-        named = {id(operator): operator for operator in self.walk() if operator.name}
-        found = [operator for operator in named.values() if operator.name == name]
-        if len(found) > 1:
-            raise ValueError(f"{len(found)} operators are named {name!r}; give each its own name")
-        if not found:
-            names = ", ".join(repr(operator.name) for operator in named.values())
-            raise KeyError(f"no operator is named {name!r}; the names are: {names or 'none'}")
-        return found[0]
+    def node(self, name: str | None = None, *, cls: type[Operator] | None = None) -> Any:
+        """The one operator of this name or class. A field that you set holds from the next call."""
+        if name is None and cls is None:
+            raise TypeError("node takes a name, or a class as in cls=op.nms")
+        if not isinstance(cls, type | None):
+            raise TypeError(f"cls takes an operator's class, such as op.nms, not {cls!r}")
+        steps = {id(operator): operator for operator in self.walk()}.values()
+        found = [x for x in steps if isinstance(x, cls or Operator)]
+        found = [x for x in found if name is None or (name and x.name == name)]
+        if len(found) == 1:
+            return found[0]
+        wanted = [f"a {kind_of(cls)}"] if cls else []
+        what = " ".join(wanted if name is None else [*wanted, f"named {name!r}"])
+        if found:
+            raise ValueError(f"{len(found)} operators are {what}; give each its own name")
+        names = ", ".join(repr(x.name) for x in steps if x.name)
+        raise KeyError(f"no operator is {what}; the names are: {names or 'none'}")
 
     @property
     def graph(self) -> Graph:

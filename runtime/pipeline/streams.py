@@ -7,38 +7,48 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack
 from contextvars import copy_context
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from axfuse.ir.parameters import checked, whole
-from axfuse.runtime.image_files import read_image
-from axfuse.runtime.pipeline.sources import Source
+from axfuse.runtime.pipeline.feeds import Feed
 from axfuse.runtime.pipeline.workers import FRAMES_PER_WORKER, Workers, check_reuse, frame_result
 
 _CLOSE_TIMEOUT_SECONDS = 2
 """How long closing waits for a user's iterator, which nothing can interrupt."""
 
 
+@dataclass(frozen=True)
+class Work:
+    """What a stream does with each frame."""
+
+    run: Callable[[Any], Any]
+    before: Callable[[Any], Any] | None = None
+    """Runs on the thread that iterates, and gives the image that `run` takes."""
+    after_read: Callable[[], object] | None = None
+
+
 class Stream:
     """Yields `(image, result)` in order. Leaving a loop over it closes it."""
 
-    def __init__(
-        self, run: Callable[[Any], Any], source: Source, workers: int, max_in_flight: int | None
-    ) -> None:
+    def __init__(self, work: Work, feed: Feed, workers: int, max_in_flight: int | None) -> None:
         # A live frame would only grow stale while it waited for a worker.
-        limit = workers if source.is_live else FRAMES_PER_WORKER * workers
+        is_live = feed.is_live or (feed.queued is not None and feed.queued.is_live)
+        limit = workers if is_live else FRAMES_PER_WORKER * workers
         if max_in_flight is not None:
             asked = checked("max_in_flight", max_in_flight, whole(1))
-            limit = min(asked, limit) if source.is_live else asked
+            limit = min(asked, limit) if is_live else asked
         # The threads hold only the queue, so that a forgotten stream is collected.
-        self._queue = _FrameQueue(run, source, min(workers, limit), limit)
-        self._was_left = False
+        threads = 0 if max_in_flight == 1 else min(workers, limit)
+        self._queue = _FrameQueue(work, feed, threads, limit)
+        self._queued, self._was_left = feed.queued, False
         weakref.finalize(self, self._queue.close)
 
     @property
     def dropped(self) -> int:
         """How many of a live source's frames were skipped for newer ones."""
-        return self._queue.dropped
+        return self._queue.dropped + (self._queued.dropped if self._queued else 0)
 
     def close(self) -> None:
         """Stop the threads and release the source."""
@@ -81,25 +91,34 @@ class Stream:
         return pair
 
 
-class _Job(NamedTuple):
+@dataclass
+class _Job:
     number: int
     origin: str
-    future: Future[Any]
+    frame: Any = None
+    future: Future[Any] | None = None
+    """None until the frame's work has begun."""
 
 
 class _FrameQueue:
-    """The frames between the source and the caller: at most `limit`, and a live source's newest."""
+    """The frames between the source and the caller: at most `limit`, and a live source's newest.
 
-    def __init__(self, run: Callable[[Any], Any], source: Source, workers: int, limit: int) -> None:
+    With no `threads`, the caller runs each frame itself.
+    """
+
+    def __init__(self, work: Work, feed: Feed, threads: int, limit: int) -> None:
         self.dropped, self.closed = 0, False
-        self._source, self._limit = source, limit
-        self._workers = Workers(partial(_paired, run, source.are_files), workers)
+        self._work, self._feed, self._limit = work, feed, limit
+        self._caller_starts = bool(work.before) or not threads
+        self._workers = Workers(
+            partial(_paired, work.run, None if work.before else feed.load), threads
+        )
         self._reader = threading.Thread(
             target=copy_context().run, args=(self._read,), name="axfuse-source", daemon=True
         )
         self._changed = threading.Condition()
         self._jobs: deque[_Job] = deque()
-        self._newest: tuple[int, Any] | None = None
+        self._newest: _Job | None = None
         self._ending: _Job | None = None
         """Gives None after the last frame, or raises the source's error."""
 
@@ -108,10 +127,14 @@ class _FrameQueue:
         with self._changed:
             if not self._reader.ident and not self.closed:
                 self._reader.start()
-            self._changed.wait_for(lambda: self._jobs or self._ending or self.closed)
-            job = self._jobs[0] if self._jobs else self._ending
-            if self.closed or job is None:
-                return None
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self.closed or self._next_job())
+                if self.closed or not (job := self._next_job()):
+                    return None
+            if job.future:
+                break
+            self._start(job)
         try:
             pair: tuple[Any, Any] | None = frame_result(job.future.result, job.number, job.origin)
         except CancelledError:
@@ -125,7 +148,7 @@ class _FrameQueue:
         return pair
 
     def close(self) -> None:
-        if threading.current_thread().name.startswith("axfuse-"):
+        if threading.current_thread().name.startswith(("axfuse-frame", "axfuse-source")):
             # The garbage collector may call this on a thread that it would then wait for.
             return threading.Thread(target=self.close).start()
         with self._changed:
@@ -134,48 +157,78 @@ class _FrameQueue:
             self._changed.notify_all()
         self._workers.close()
         if self._reader.ident and is_first:
-            self._reader.join(_CLOSE_TIMEOUT_SECONDS if self._source.may_block else None)
+            self._reader.join(_CLOSE_TIMEOUT_SECONDS if self._feed.may_block else None)
+
+    def _next_job(self) -> _Job | None:
+        """The first frame that the caller must start, or else the oldest one if it is done."""
+        for waiting in self._jobs:
+            if not (future := waiting.future):
+                return waiting
+            if future.done() and (future.cancelled() or future.exception()):
+                break
+        job = self._jobs[0] if self._jobs else self._ending
+        return job if job and job.future and job.future.done() else None
+
+    def _start(self, job: _Job) -> None:
+        frame, job.frame = job.frame, None
+        try:
+            if before := self._work.before:
+                frame = before(self._feed.load(frame) if self._feed.load else frame)
+            job.future = self._workers.submit(frame)
+        except Exception as error:
+            job.future = Future()
+            job.future.set_exception(error)
+        job.future.add_done_callback(self._wake)
+
+    def _wake(self, _: object) -> None:
+        with self._changed:
+            self._changed.notify_all()
 
     def _read(self) -> None:
-        count, outcome = 0, Future[None]()
+        feed, count, outcome = self._feed, 0, Future[None]()
         try:
             with ExitStack() as stack:
-                frames = self._source.frames()
+                frames = feed.frames()
                 if close := getattr(frames, "close", None):
                     stack.callback(close)
                 # Only a live source is read while the most frames are in flight.
-                in_flight = self._limit if self._source.is_live else self._limit - 1
-                for frame in check_reuse(frames, in_flight if self._source.may_reuse else 0):
-                    if not self._offer(count, frame):
+                in_flight = self._limit if feed.is_live else self._limit - 1
+                for frame in check_reuse(frames, in_flight if feed.may_reuse else 0):
+                    if self._work.after_read:
+                        self._work.after_read()
+                    if not self._offer(_Job(count, feed.origin(frame), frame)):
                         break
                     count += 1
             outcome.set_result(None)
         except BaseException as error:
             outcome.set_exception(error)
         with self._changed:
-            self._ending = _Job(count, self._source.name, outcome)
+            self._ending = _Job(count, feed.name, future=outcome)
             self._changed.notify_all()
 
-    def _offer(self, number: int, frame: Any) -> bool:
+    def _offer(self, job: _Job) -> bool:
         """Hand a frame over, wait until it is time to read another, and say if one is wanted."""
         with self._changed:
             if self.closed:
                 return False
             self.dropped += self._newest is not None
-            self._newest = number, frame
+            self._newest = job
             self._dispatch()
-            if not self._source.is_live:
+            if not self._feed.is_live:
                 self._changed.wait_for(lambda: len(self._jobs) < self._limit)
             return not self.closed
 
     def _dispatch(self) -> None:
         if self._newest and len(self._jobs) < self._limit:
-            (number, frame), self._newest = self._newest, None
-            origin = str(frame) if self._source.are_files else self._source.name
-            self._jobs.append(_Job(number, origin, self._workers.submit(frame)))
+            job, self._newest = self._newest, None
+            self._jobs.append(job)
+            if not self._caller_starts:
+                self._start(job)
         self._changed.notify_all()
 
 
-def _paired(run: Callable[[Any], Any], is_file: bool, frame: Any) -> tuple[Any, Any]:
-    image = read_image(frame) if is_file else frame
+def _paired(
+    run: Callable[[Any], Any], load: Callable[[Any], Any] | None, frame: Any
+) -> tuple[Any, Any]:
+    image = load(frame) if load else frame
     return image, run(image)

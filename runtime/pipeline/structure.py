@@ -8,6 +8,7 @@ from axfuse.ir.dialects.pipeline.routing import Each, NameResults, Together, tup
 from axfuse.ir.dialects.vision.cropping import CropRoi
 from axfuse.ir.operator import Operator, kind_of
 from axfuse.ir.parameters import text
+from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.pipeline.lowering import Lowering, Values
 
@@ -45,6 +46,21 @@ class Seq(Group, wire_name="seq"):
 
     def __init__(self, *steps: Operator, name: str = "") -> None:
         self.steps, self.name = steps, name
+
+    def _split(self, name: str) -> tuple[Pipeline, Pipeline]:
+        names = [step.name for step in self.steps]
+        if not name or names.count(name) != 1:
+            raise ValueError(
+                f"split_at must name one of the seq's own steps, not {name!r}; "
+                f"their names are: {', '.join(repr(x) for x in names if x) or 'none'}"
+            )
+        end = names.index(name) + 1
+        first, rest = self.with_parts(self.steps[:end]), self.with_parts(self.steps[end:])
+        if not rest.steps:
+            raise ValueError(f"split_at={name!r} is the last step, and leaves nothing to overlap")
+        if any(isinstance(step, ModelOperator) for step in first.walk()):
+            raise ValueError(f"split_at={name!r} must come before the first model")
+        return first, rest
 
 
 class Par(Group, wire_name="par"):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import closing
 from contextvars import copy_context
 from functools import partial
@@ -24,12 +24,22 @@ def default_workers() -> int:
     return scheduler.current().num_workers or thread_count()
 
 
+class _SameThread(Executor):
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
+        future = Future[Any]()
+        future.set_result(function(*arguments))
+        return future
+
+
 class Workers:
-    """Threads that take a frame each, with the context variables of the code that made them."""
+    """Threads that take a frame each, with the context variables of the code that made them.
+
+    With a `count` of 0, each frame runs on the thread that submits it.
+    """
 
     def __init__(self, run: Callable[[Any], Any], count: int) -> None:
-        self._run, self._count, self._order = run, count, FrameOrder()
-        self._pool = ThreadPoolExecutor(count, "axfuse-frame")
+        self._run, self._count, self._order = run, count or 1, FrameOrder()
+        self._pool = ThreadPoolExecutor(count, "axfuse-frame") if count else _SameThread()
         self._variables = copy_context()
 
     def submit(self, frame: Any) -> Future[Any]:

@@ -2,8 +2,8 @@
 
 import atexit
 import threading
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from axfuse.ir.interpreter import as_result
@@ -18,12 +18,13 @@ from axfuse.runtime.environment import emulated_boards
 from axfuse.runtime.profiling import profiler
 from axfuse.runtime.scheduler.core_queue import Call, CoreQueue
 from axfuse.runtime.scheduler.leases import Binding
+from axfuse.runtime.scheduler.multistream import Multistream
 from axfuse.runtime.scheduler.pool import Allocation, Pool
 
 Boards = Sequence[tuple[Backend, Device]]
 
 
-class Scheduler:
+class Scheduler(Multistream):
     """`create` makes one. It has no threads: each run waits for cores on its caller's."""
 
     def __init__(
@@ -32,13 +33,37 @@ class Scheduler:
         self._boards, self.num_workers, self._config = boards, num_workers, device_config
         self._pools: dict[str, Pool] = {}
         self._is_open = True
-        self._has_expired = False
+        self._has_expired = self._is_closed = False
         self._reset_queue()
 
     @property
     def devices(self) -> list[Device]:
         """The boards that it may use."""
         return [device for _, device in self._boards or present_devices()]
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether it has not been closed."""
+        return not self._is_closed
+
+    def close(self) -> None:
+        """Finish the calls that have begun, and give the boards back. A new default takes over."""
+        _schedulers.remove(self)
+
+    def stream(self, source: Any, pipeline: Any, **options: Any) -> Any:
+        """`pipeline.stream(source, **options)`, under this scheduler."""
+        with self._as_current():
+            return pipeline.stream(source, **options)
+
+    def batch(self, seq: Any, inputs: Iterable[Any]) -> Any:
+        """`seq.batch(inputs)`, under this scheduler."""
+        with self._as_current():
+            return seq.batch(inputs)
+
+    def _as_current(self) -> AbstractContextManager[None]:
+        if self._is_closed:
+            raise RuntimeError("this scheduler is closed; use scheduler.current() or create one")
+        return run_with(scheduler=self)
 
     def _reset_queue(self) -> None:
         self._lock = threading.Lock()
@@ -151,6 +176,9 @@ class _Schedulers:
             try:
                 old._stop()
             finally:
+                old._is_closed = True
+                if old is self.default:
+                    self.default = Scheduler(None, None, None)
                 self.created = tuple(x for x in self.created if x is not old)
                 self.default._is_open = not self.created
 

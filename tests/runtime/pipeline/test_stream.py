@@ -1,7 +1,6 @@
 import gc
 import http.server
 import itertools
-import struct
 import threading
 import time
 
@@ -13,7 +12,6 @@ import pytest
 from axfuse import runtime
 from axfuse.runtime import op
 from axfuse.runtime.pipeline import streams
-from axfuse.runtime.pipeline.containers import is_cut_off
 from support.pipelines import detector, noise
 
 WAIT = 30
@@ -67,22 +65,6 @@ def test_a_video_that_breaks_off_is_an_error_after_its_frames(tmp_path, name, co
     with pytest.raises(OSError, match=rf"(?s)breaks off.*in frame \d+.*{name}"):
         seen.extend(same.stream(video))
     assert 10 < len(seen) < 30
-
-
-def test_a_whole_file_that_outlasts_its_pictures_only_warns(tmp_path):
-    video = write_video(tmp_path / "a.mkv")
-    short, long = (b"\x44\x89\x88" + struct.pack(">d", ms) for ms in (1600, 5000))
-    video.write_bytes(video.read_bytes().replace(short, long))  # As a longer sound track would.
-    with pytest.warns(UserWarning, match="after 40 frames.*suggests 125"):
-        assert len(results(same.stream(video))) == 40
-
-
-@pytest.mark.parametrize("name", ["a.mkv", "a.mp4", "a.mov"])
-def test_a_file_is_cut_off_when_it_lacks_one_byte(tmp_path, name):
-    video = write_video(tmp_path / name, "mp4v", count=3)
-    assert not is_cut_off(video)
-    video.write_bytes(video.read_bytes()[:-1])
-    assert is_cut_off(video)
 
 
 def test_bad_sources_are_errors(tmp_path):

@@ -1,0 +1,1 @@
+"""Videos, cameras and network streams, as iterables of images."""
