@@ -16,7 +16,7 @@ def _new_boards(monkeypatch):
     for name in ("AXFUSE_EMULATOR", "AXELERA_CONFIGURE_BOARD"):
         monkeypatch.delenv(name, raising=False)
     with scheduler.create():
-        monkeypatch.setitem(registry._made, "emulator", emulated.Emulator())
+        monkeypatch.setitem(registry._instances, "emulator", emulated.Emulator())
     yield
     monkeypatch.delenv("AXELERA_CONFIGURE_BOARD", raising=False)
     with scheduler.create():
