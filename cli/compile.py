@@ -112,7 +112,12 @@ def compile_model(
         recipe.around(compiled).save_axe(output, name=output.stem)
     else:
         axm.write(quantized.model, output)
-    summary = {"output": output, "report": report, "samples": len(samples), "prepared": prepared}
+    summary: dict[str, Any] = {
+        "output": output,
+        "report": report,
+        "samples": len(samples),
+        "prepared": prepared,
+    }
     summary |= _summary(quantized)
     if explain and quantized.placement:
         summary["rules"] = quantized.placement.explain().split("\n")

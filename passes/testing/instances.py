@@ -87,7 +87,8 @@ class _Maker:
         """Optional attributes often keep their defaults. Missing inputs are per channel."""
         if not onnx.defs.has(kind.op_type):
             raise ValueError("it is not a standard operator")
-        schema, attributes = onnx.defs.get_schema(kind.op_type), dict[str, Any]()
+        schema: Any = onnx.defs.get_schema(kind.op_type)
+        attributes: dict[str, Any] = {}
         for key, declared in sorted(schema.attributes.items()):
             if declared.type.name == "FLOAT" and (declared.required or self.choose(0, 1)):
                 attributes[key] = self.choose(0.5, 1.0, 2.0)

@@ -123,7 +123,7 @@ def _attribute(node: NodeProto, key: str, value: Any) -> AttributeProto:
         value = _element(value)
     domain, kind = protos.domain_of(node), None
     if onnx.defs.has(node.op_type, domain):
-        declared = onnx.defs.get_schema(node.op_type, domain).attributes.get(key)
+        declared: Any = onnx.defs.get_schema(node.op_type, domain).attributes.get(key)
         kind = declared.type.value if declared else None
     if isinstance(value, list | tuple) and not value:
         return helper.make_attribute(key, value, attr_type=kind or AttributeProto.INTS)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from onnx import ModelProto
+from onnx import ModelProto, ValueInfoProto
 
 from axfuse.ir.dialects.onnx import reader, writer
 from axfuse.ir.dialects.onnx.protos import nested_nodes
@@ -32,7 +32,8 @@ def to_onnx(graph: Graph) -> ModelProto:
     taken |= {x.name for x in (*model.graph.input, *model.graph.initializer)}
     names: dict[str, str] = {}
     values = (*graph.inputs, *graph.outputs)
-    for declared, value in zip([*model.graph.input, *model.graph.output], values, strict=True):
+    signature: list[ValueInfoProto] = [*model.graph.input, *model.graph.output]
+    for declared, value in zip(signature, values, strict=True):
         if value.name and value.name not in taken:
             names[declared.name] = declared.name = value.name
             taken.add(value.name)
