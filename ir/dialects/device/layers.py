@@ -21,8 +21,8 @@ Size: TypeAlias = tuple[int, ...]
 """Height, width and channels."""
 
 INT32_MAX = 2**31 - 1
-WIDE_SUM_MAX = 2**53
-"""The bound on a sum with int16 operands. float64 holds every integer up to here."""
+WIDE_SUM_MAX = 2**52
+"""The bound on a sum with int16 operands. float64 holds it exactly, with a bit to spare."""
 INTERPOLATION_UNIT = 1024
 
 
@@ -116,7 +116,7 @@ class Conv(Layer, wire_name="conv"):
         reach = (highest - lowest) * np.abs(self.weight).sum(axis=(1, 2, 3), dtype=np.int64)
         room = (WIDE_SUM_MAX if self.is_wide else INT32_MAX) - reach
         if ((self.bias > room) | (self.bias < -room)).any():
-            raise ValueError(f"its sums could overflow {'53 bits' if self.is_wide else 'int32'}")
+            raise ValueError(f"its sums could overflow {'52 bits' if self.is_wide else 'int32'}")
 
 
 class Map(Layer, wire_name="map"):

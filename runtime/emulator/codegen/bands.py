@@ -8,7 +8,7 @@ need no padding of their own.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,7 +26,7 @@ WORD = 4
 
 @dataclass(frozen=True)
 class PixelFormat:
-    """A packed pixel has `depth` channels, each holding its int8 value plus `shift`."""
+    """A packed pixel has `depth` channels, each holding its code plus `shift`."""
 
     dtype: type[np.integer]
     depth: int
@@ -43,7 +43,9 @@ class Band:
     rows: int
     columns: int
     pitch: int
-    """The bytes between the source's pixels if a row can be copied as one run, or else zero."""
+    """The codes between the source's pixels if a row can be copied as one run, or else zero."""
+    dtype: np.dtype[Any]
+    """The source's."""
 
     @classmethod
     def over(
@@ -56,10 +58,12 @@ class Band:
             # Adjacent bands copy the same halo rows, so very short bands waste time.
             most = max(BAND_BYTES // (row_bytes * window.strides[0]), window.kernel[0])
             rows = ceil_div(height, ceil_div(height, most))
-        pitch = source.strides[2]
-        if not pixel.depth <= pitch <= max(pixel.depth, WORD) or source.offset % pitch:
+        pitch = source.strides[2] // source.dtype.itemsize
+        if not pixel.depth <= pitch <= max(pixel.depth, WORD) or source.offset % source.strides[2]:
             pitch = 0
-        return cls(window, source.size, pixel, rows, round_up(width, column_unit), pitch)
+        return cls(
+            window, source.size, pixel, rows, round_up(width, column_unit), pitch, source.dtype
+        )
 
     @property
     def count(self) -> int:
@@ -104,7 +108,7 @@ class Band:
 
     def fill(self, f: Function, task: Task) -> Pointer:
         """Consume the operands that `operands` listed, and pack the task's input rows."""
-        source = task.tensor()
+        source = task.tensor(self.dtype)
         padding, band = task.array(self.pixel.dtype), task.array(self.pixel.dtype)
         top, left = self.window.pads[0], min(self.window.pads[1], self.width)
         copied = min(self.source[1], self.width - left)

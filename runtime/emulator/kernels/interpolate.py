@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +15,22 @@ from axfuse.runtime.jit import Function, Isa, Value, subvector
 
 @lower_layer.register
 def _lower(layer: Interpolate, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
-    epilogue, epilogue_operands = Epilogue.of(layer.formula, (), result)
+    dtype = inputs[0].dtype
+    # The second blend of int16 takes 36 bits, which float64 holds exactly.
+    blend_dtype = np.dtype(np.int32 if dtype == np.int8 else np.float64)
+    epilogue, epilogue_operands = Epilogue.of(layer.formula, (), result, sum_dtype=blend_dtype)
     operands = (*inputs, constant(layer.rows), constant(layer.columns), *epilogue_operands)
-    return [Launch(InterpolateKernel(epilogue), result.size[0], operands)]
+    return [Launch(InterpolateKernel(epilogue, dtype, blend_dtype), result.size[0], operands)]
 
 
 @dataclass(frozen=True)
 class InterpolateKernel(Kernel):
     epilogue: Epilogue
+    dtype: np.dtype[Any]
+    blend_dtype: np.dtype[Any]
 
     def emit(self, f: Function, task: Task) -> None:
-        source, rows, columns = task.tensor(), task.array(np.int32), task.array(np.int32)
+        source, rows, columns = task.tensor(self.dtype), task.array(np.int32), task.array(np.int32)
         writer = self.epilogue.bind(f, task)
         above, below, down = _neighbours(rows[task.band])
         lines = source.row(above), source.row(below)
@@ -37,7 +43,7 @@ class InterpolateKernel(Kernel):
                 return subvector(codes, 0, round_up(count, f.isa.lanes)).astype(np.int32)
 
             upper, lower = (_lerp(load(line, left), load(line, right), across) for line in lines)
-            return _lerp(upper, lower, down)
+            return _lerp(*(x.astype(self.blend_dtype) for x in (upper, lower, down)))
 
         writer.write(task.band, blend)
 

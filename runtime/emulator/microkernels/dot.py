@@ -1,7 +1,7 @@
 """Each instruction set's dot product within a 32-bit lane."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -65,3 +65,10 @@ DOTS = {
 
 def dot_of(isa: Isa) -> Dot:
     return DOTS[isa.name]
+
+
+def with_16_bit_dot(isa: Isa) -> Isa:
+    """The same vectors and registers, under the name whose dot product takes int16 operands."""
+    if dot_of(isa).weight is np.int16:
+        return isa
+    return replace(isa, name="avx512" if isa.name == "avx512vnni" else "generic")

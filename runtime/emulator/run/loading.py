@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
-from axfuse.ir.dialects.device.layers import AveragePool, Conv, Interpolate, MaxPool
 from axfuse.ir.graph import Builder, Node, Value
 from axfuse.ir.interpreter import as_result, run
 from axfuse.ir.types import Array
@@ -21,10 +20,13 @@ def load(segment: DeviceSegment) -> Callable[..., Any]:
     isa, nodes = select_isa(), segment.program.nodes
     if isa is None:
         return segment
-    if all(map(_is_native, nodes)):
+    if all(has_kernel(node.operator) for node in nodes):
         return NativeSegment(segment, isa)
     # The dispatch loop cannot call Python, so the interpreter runs the layers one by one.
-    layers = [NativeSegment(_single_layer(x), isa) if _is_native(x) else x.operator for x in nodes]
+    layers = [
+        NativeSegment(_single_layer(x), isa) if has_kernel(x.operator) else x.operator
+        for x in nodes
+    ]
 
     def layer_by_layer(*buffers: Array) -> Any:
         arrays = zip(checked(buffers, segment.inputs), segment.inputs, strict=True)
@@ -32,15 +34,6 @@ def load(segment: DeviceSegment) -> Callable[..., Any]:
         return as_result([info.pad(x) for x, info in zip(results, segment.outputs, strict=True)])
 
     return layer_by_layer
-
-
-def _is_native(node: Node) -> bool:
-    layer = node.operator
-    if isinstance(layer, Conv):
-        return has_kernel(layer) and not layer.is_wide
-    if isinstance(layer, MaxPool | AveragePool | Interpolate):
-        return has_kernel(layer) and node.inputs[0].type.dtype == np.int8
-    return has_kernel(layer)
 
 
 def _single_layer(node: Node) -> DeviceSegment:

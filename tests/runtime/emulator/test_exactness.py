@@ -1,7 +1,6 @@
 """Every instruction set gives the bits of the NumPy reference."""
 
 import os
-from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -16,45 +15,15 @@ from axfuse.ir.graph import Builder
 from axfuse.ir.types import tensor
 from axfuse.runtime.emulator.kernels.conv.transforms import TRANSFORMS
 from axfuse.runtime.emulator.kernels.conv.winograd import Winograd
-from axfuse.runtime.emulator.microkernels.dot import DOTS, dot_of
+from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.emulator.plan.schedule import lower
 from axfuse.runtime.emulator.run.executable import NativeSegment
-from axfuse.runtime.jit.isa import GENERIC, ISAS
+from axfuse.runtime.jit.isa import GENERIC
 from support import programs
-from support.guards import Guards, assert_same_bits, eager, run_guarded, run_spaced
+from support.guards import Guards, assert_same_bits, eager, run_guarded
+from support.isas import ALL_ISAS, BEST, assert_exact, every_isa, every_width, over
 from support.programs import floats
 
-BEST = next(isa for isa in ISAS.values() if isa.runs_here)
-
-
-def simulated(isa):
-    """An instruction set that this CPU lacks: its vectors, packing and tiles, in plain IR."""
-    dot = DOTS[isa.name]
-    bits = 32 // dot.group
-
-    def element(word, i, dtype):
-        if dtype is np.uint8:
-            return word >> i * bits & 255
-        return word << 32 - (i + 1) * bits >> 32 - bits
-
-    def multiply(total, x, w):
-        for i in range(dot.group):
-            total += element(x, i, dot.activation) * element(w, i, dot.weight)
-        return total
-
-    name = f"{isa.name}-simulated"
-    DOTS[name] = replace(dot, instruction=multiply)
-    return replace(isa, name=name, features=BEST.features)
-
-
-def over(isas):
-    return pytest.mark.parametrize("isa", list(isas), ids=lambda isa: isa.name)
-
-
-ALL_ISAS = [isa if isa.runs_here else simulated(isa) for isa in ISAS.values()]
-every_isa = over(ALL_ISAS)
-# Only convolutions use the dot product. Other code depends on the vector width alone.
-every_width = over({isa.lanes: isa for isa in ALL_ISAS}.values())
 # Winograd's transforms need 16-bit operands.
 every_16_bit_isa = over(isa for isa in ALL_ISAS if dot_of(isa).group == 2)
 # Pixels are packed according to the dot product's types.
@@ -63,12 +32,6 @@ CONVOLUTIONS = ["dense", "dense_3x3", "depthwise"]
 # These share their copy kernel with depth_to_space, and have a test of their own below.
 IN_PLACE = ["concat", "split_and_join", "channels"]
 OTHER_KINDS = [x for x in programs.RandomProgram.KINDS if x not in CONVOLUTIONS + IN_PLACE]
-
-
-def assert_exact(segment, buffers, isa):
-    expected = segment(*buffers)
-    assert_same_bits(run_guarded(NativeSegment(segment, isa), buffers, Guards()), expected)
-    assert_same_bits(run_spaced(segment, buffers, isa), expected)
 
 
 @every_isa

@@ -1,4 +1,4 @@
-"""Convolutions: chooses among the direct, depthwise and Winograd kernels."""
+"""Convolutions: chooses among the direct, depthwise, Winograd and 16-bit kernels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,13 +8,21 @@ from axfuse.runtime.emulator.buffers import View
 from axfuse.runtime.emulator.kernel import Launch, lower_layer
 from axfuse.runtime.emulator.kernels.conv.depthwise import lower_depthwise
 from axfuse.runtime.emulator.kernels.conv.direct import lower_direct
+from axfuse.runtime.emulator.kernels.conv.folding import folded
+from axfuse.runtime.emulator.kernels.conv.wide_dense import lower_wide_dense
+from axfuse.runtime.emulator.kernels.conv.wide_depthwise import lower_wide_depthwise
 from axfuse.runtime.emulator.kernels.conv.winograd import best_transform, lower_winograd
 from axfuse.runtime.jit import Isa
 
 
 @lower_layer.register
 def _lower(conv: Conv, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
-    if transform := best_transform(isa, conv, result):
+    if conv.is_wide:
+        *inputs, result = folded(conv, [*inputs, result])
+        launch = (lower_wide_depthwise if conv.depthwise else lower_wide_dense)(
+            isa, conv, inputs, result
+        )
+    elif transform := best_transform(isa, conv, result):
         launch = lower_winograd(isa, conv, transform, inputs, result)
     else:
         launch = (lower_depthwise if conv.depthwise else lower_direct)(isa, conv, inputs, result)

@@ -1,0 +1,49 @@
+"""Every instruction set, real or simulated, for tests that compare with the NumPy reference."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from axfuse.runtime.emulator.microkernels.dot import DOTS
+from axfuse.runtime.emulator.run.executable import NativeSegment
+from axfuse.runtime.jit.isa import ISAS
+from support.guards import Guards, assert_same_bits, run_guarded, run_spaced
+
+BEST = next(isa for isa in ISAS.values() if isa.runs_here)
+
+
+def simulated(isa):
+    """An instruction set that this CPU lacks: its vectors, packing and tiles, in plain IR."""
+    dot = DOTS[isa.name]
+    bits = 32 // dot.group
+
+    def element(word, i, dtype):
+        if dtype is np.uint8:
+            return word >> i * bits & 255
+        return word << 32 - (i + 1) * bits >> 32 - bits
+
+    def multiply(total, x, w):
+        for i in range(dot.group):
+            total += element(x, i, dot.activation) * element(w, i, dot.weight)
+        return total
+
+    name = f"{isa.name}-simulated"
+    DOTS[name] = replace(dot, instruction=multiply)
+    return replace(isa, name=name, features=BEST.features)
+
+
+def over(isas):
+    return pytest.mark.parametrize("isa", list(isas), ids=lambda isa: isa.name)
+
+
+ALL_ISAS = [isa if isa.runs_here else simulated(isa) for isa in ISAS.values()]
+every_isa = over(ALL_ISAS)
+# Only convolutions use the dot product. Other code depends on the vector width alone.
+every_width = over({isa.lanes: isa for isa in ALL_ISAS}.values())
+
+
+def assert_exact(segment, buffers, isa):
+    expected = segment(*buffers)
+    assert_same_bits(run_guarded(NativeSegment(segment, isa), buffers, Guards()), expected)
+    assert_same_bits(run_spaced(segment, buffers, isa), expected)
