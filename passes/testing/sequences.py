@@ -21,7 +21,7 @@ from axfuse.runtime import op
 from axfuse.runtime.models.onnx import OnnxModel
 
 _COLORS = st.sampled_from(["RGB", "BGR", "GRAY", "RGBA", "BGRA"])
-_FILTERS = st.sampled_from(["bilinear", "nearest", "bicubic", "area", "lanczos"])
+_FILTERS = st.sampled_from(["bilinear", "nearest", "bicubic", "area", "lanczos", "antialias"])
 _SIDES = st.integers(1, 24)
 _THRESHOLDS = st.sampled_from([0.25, 0.0, 0.001, 0.5, 0.9, 1.0])
 
@@ -153,9 +153,11 @@ def _preprocessing(draw: st.DrawFn) -> _Prepared:
 def _fit(draw: st.DrawFn) -> op.Operator:
     width, height = draw(_SIDES), draw(_SIDES)
     if not draw(st.booleans()):
-        return op.letterbox(width, height, _fill(draw))
+        return op.letterbox(
+            width, height, _fill(draw), align=draw(st.sampled_from([None, "top_left"]))
+        )
     method = draw(_FILTERS)
-    centred = method == "area" or not draw(st.booleans())
+    centred = method in ("area", "antialias") or not draw(st.booleans())
     return op.resize(width, height, half_pixel_centers=centred, interpolation=method)
 
 

@@ -195,7 +195,8 @@ def read_fastestdet(level):
     for x, y in cells(16):
         thing, dx, dy, w, h, *scores = level[0, :, y, x]
         centre = (x + math.tanh(dx)) * 16, (y + math.tanh(dy)) * 16
-        yield box(*centre, sigmoid(w) * WIDTH, sigmoid(h) * HEIGHT), thing * np.array(scores), []
+        scores = thing**0.6 * np.array(scores) ** 0.4
+        yield box(*centre, sigmoid(w) * WIDTH, sigmoid(h) * HEIGHT), scores, []
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ class Image(np.ndarray[Any, np.dtype[Any]]):
     decoded_timestamp: int | None = None
     """When it was decoded, in microseconds since 1970."""
     _encoding: YuvEncoding | None = None
+    _alpha: Array | None = None
+    """Its file's opacity, which only a conversion to RGBA or BGRA brings out."""
 
     @classmethod
     def from_array(
@@ -104,7 +106,12 @@ class Image(np.ndarray[Any, np.dtype[Any]]):
             )
         if dst in YUV or dst == "PACKED":
             raise ValueError(f"images convert to RGB, BGR, RGBA, BGRA or GRAY, not to {dst}")
-        return inherit(labelled(converted(self.pixels, src, dst, self._encoding), dst, "HWC"), self)
+        image = labelled(converted(self.pixels, src, dst, self._encoding), dst, "HWC")
+        if CHANNELS[dst] < 4:
+            image._alpha = self._alpha
+        elif self._alpha is not None:
+            image[..., 3] = self._alpha
+        return inherit(image, self)
 
     def to_numpy(self) -> Array:
         """A plain view, with no copy."""
@@ -151,7 +158,9 @@ class Image(np.ndarray[Any, np.dtype[Any]]):
         vars(self).update(state)
 
     def copy(self, order: Any = "C") -> "Image":
-        return inherit(labelled(super().copy(order), self.color, self.layout), self)
+        image = super().copy(order)
+        vars(image).update(vars(self))
+        return image
 
     def __copy__(self) -> "Image":
         return self.copy("K")
@@ -228,11 +237,15 @@ def _is_pil(source: Any) -> bool:
 def _from_pil(picture: Any) -> Image:
     from PIL import ImageOps
 
+    is_deep = picture.mode.startswith("I;16") or (picture.mode, picture.format) == ("I", "PPM")
     picture = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith("I;16"):  # Pillow's own conversion would clip these.
+    if is_deep:  # Pillow's own conversion would clip these.
         return labelled((np.asarray(picture) >> 8).astype(np.uint8), "GRAY", "HWC")
     if picture.mode in ("I", "F"):
         raise ValueError(f"a PIL image of mode {picture.mode} has no fixed range; make it 8-bit")
-    if picture.mode == "L":
+    if picture.mode == "L" and not picture.has_transparency_data:
         return labelled(np.asarray(picture), "GRAY", "HWC")
-    return labelled(np.asarray(picture.convert("RGBA"))[..., :3], "RGB", "HWC")
+    pixels = np.asarray(picture.convert("RGBA"))
+    image = labelled(pixels[..., :3], "RGB", "HWC")
+    image._alpha = pixels[..., 3] if picture.has_transparency_data else None
+    return image

@@ -1,6 +1,7 @@
 """Operators that move an image's pixels: resize, letterbox and crop."""
 
 from abc import abstractmethod
+from dataclasses import field
 from typing import Annotated, TypeAlias
 
 import cv2
@@ -50,7 +51,8 @@ class Reframing(ImageOperator):
 
 
 class Resize(Reframing, wire_name="resize"):
-    """To `width` and `height`, or so that the shorter side is `size`.
+    """To `width` and `height`, or so that the shorter side is `size`. With `fit="cover"`, the image
+    keeps its proportions, and just covers `width` x `height`.
 
     Without `half_pixel_centers`, the first pixels' centres coincide instead of the images' corners.
     """
@@ -59,20 +61,26 @@ class Resize(Reframing, wire_name="resize"):
     height: OptionalSide = None
     size: OptionalSide = None
     half_pixel_centers: Flag = True
-    interpolation: Annotated[str, one_of(*_FILTERS)] = "bilinear"
+    interpolation: Annotated[str, one_of(*_FILTERS, "antialias")] = "bilinear"
+    fit: Annotated[str | None, optional(one_of("cover"))] = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         given = [value is not None for value in (self.width, self.height, self.size)]
         if given not in ([True, True, False], [False, False, True]):
             raise ValueError("resize needs either width and height, or size")
-        if self.interpolation == "area" and not self.half_pixel_centers:
-            raise ValueError("resize: area interpolation needs half_pixel_centers=True")
+        if self.interpolation in ("area", "antialias") and not self.half_pixel_centers:
+            raise ValueError(
+                f"resize: {self.interpolation} interpolation needs half_pixel_centers=True"
+            )
 
     @property
     def fixed_extent(self) -> tuple[int | None, int | None]:
-        return self.width, self.height
+        return (None, None) if self.fit else (self.width, self.height)
 
     def target(self, extent: Extent) -> Extent:
+        if self.width and self.height and self.fit:
+            shrink = min(extent[0] / self.width, extent[1] / self.height)
+            return round(extent[0] / shrink), round(extent[1] / shrink)
         if self.width and self.height:
             return self.width, self.height
         width, height = (side * (self.size or 0) // min(extent) for side in extent)
@@ -81,6 +89,8 @@ class Resize(Reframing, wire_name="resize"):
     def move(self, pixels: Array) -> Array:
         extent = pixels.shape[1], pixels.shape[0]
         target = self.target(extent)
+        if self.interpolation == "antialias":
+            return _antialiased(pixels, target)
         if self.half_pixel_centers or target == extent:
             return resized(pixels, target, _FILTERS[self.interpolation])
         if self.interpolation == "nearest":
@@ -102,11 +112,13 @@ class Letterbox(Reframing, wire_name="letterbox"):
     """Fits the image inside `width` x `height`, keeping its proportions, and fills the rest.
 
     `fill_color` is in the image's own channel order. An odd border is wider at the bottom or right.
+    With `align="top_left"` all of it is there, and sizes round down, as in YOLOX's training.
     """
 
     width: Side
     height: Side
     fill_color: Annotated[tuple[int, ...], several(whole(0, 255), 1, 3, 4)] = (114, 114, 114)
+    align: Annotated[str | None, optional(one_of("top_left"))] = field(default=None, kw_only=True)
 
     @property
     def fixed_extent(self) -> Extent:
@@ -115,6 +127,8 @@ class Letterbox(Reframing, wire_name="letterbox"):
     def placement(self, extent: Extent) -> tuple[int, int, int, int]:
         """The left, top, width and height of the image inside the result."""
         scale = min(self.width / extent[0], self.height / extent[1])
+        if self.align:
+            return 0, 0, max(1, int(extent[0] * scale)), max(1, int(extent[1] * scale))
         width, height = (max(1, round(side * scale)) for side in extent)
         return (self.width - width) // 2, (self.height - height) // 2, width, height
 
@@ -155,7 +169,8 @@ class CenterCrop(Reframing, wire_name="center_crop"):
                 f"center_crop cannot take {width}x{height} from an image of "
                 f"{extent[0]}x{extent[1]}; resize it first"
             )
-        return (extent[0] - width) // 2, (extent[1] - height) // 2
+        # Halves round to even, as in torchvision.
+        return round((extent[0] - width) / 2), round((extent[1] - height) / 2)
 
     def move(self, pixels: Array) -> Array:
         left, top = self.corner((pixels.shape[1], pixels.shape[0]))
@@ -168,6 +183,19 @@ class CenterCrop(Reframing, wire_name="center_crop"):
 
 def resized(pixels: Array, extent: Extent, interpolation: int = cv2.INTER_LINEAR) -> Array:
     return cv2.resize(_resizable(pixels), extent, interpolation=interpolation)
+
+
+def _antialiased(pixels: Array, extent: Extent) -> Array:
+    """Pillow's bilinear filter, which widens as it shrinks. torchvision and timm train with it."""
+    from PIL import Image as Picture
+
+    if pixels.dtype.name not in ("uint8", "float32"):
+        raise ValueError(f"antialias resizes uint8 or float32, not {pixels.dtype}")
+    # Pillow would take a fourth channel for opacity, and weigh the others by it.
+    is_colour = pixels.dtype == np.uint8 and pixels.shape[2:] == (3,)
+    if pixels.ndim == 3 and not is_colour:
+        return np.dstack([_antialiased(plane, extent) for plane in pixels.transpose(2, 0, 1)])
+    return np.array(Picture.fromarray(pixels).resize(extent, Picture.Resampling.BILINEAR))
 
 
 def _resizable(pixels: Array) -> Array:

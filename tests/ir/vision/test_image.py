@@ -6,7 +6,7 @@ import pytest
 from PIL import Image as Picture
 
 from axfuse.runtime import Image, op
-from axfuse.runtime.image_files import find_images
+from axfuse.runtime.image_files import find_images, read_image
 from support.pipelines import noise
 
 to_rgb = op.color_convert("RGB", "BGR")
@@ -30,6 +30,8 @@ def test_exif_rotation_is_the_same_through_every_entry_point(tmp_path):
         ("P", (200, 10, 30), ".png", (200, 10, 30)),
         ("CMYK", (0, 255, 255, 0), ".JPG", (255, 0, 0)),
         ("I;16", 90 * 257, ".png", (90, 90, 90)),
+        ("I;16", 90 * 257, ".pgm", (90, 90, 90)),
+        ("RGB", (200, 10, 30), ".gif", (200, 10, 30)),
     ],
 )
 def test_every_kind_of_file_becomes_8_bit_colour(tmp_path, mode, colour, suffix, expected):
@@ -38,6 +40,37 @@ def test_every_kind_of_file_becomes_8_bit_colour(tmp_path, mode, colour, suffix,
         for source in (path, opened):
             assert to_rgb(source).dtype == np.uint8
             np.testing.assert_allclose(to_rgb(source)[4, 4], expected, atol=2)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".tif", ".avif"])
+@pytest.mark.parametrize(("tag", "upright"), [(2, np.fliplr), (6, lambda x: np.rot90(x, -1))])
+def test_every_format_comes_out_upright(suffix, tag, upright, tmp_path):
+    stored, exif = np.zeros((32, 48, 3), np.uint8), Picture.Exif()
+    stored[:16, :16], exif[0x0112] = 255, tag
+    Picture.fromarray(stored).save(path := tmp_path / f"a{suffix}", exif=exif)
+    np.testing.assert_array_equal(to_rgb(path) > 127, upright(stored) > 127)
+
+
+@pytest.mark.parametrize("policy", ["none", "cpu"])
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_a_files_alpha_comes_out_when_it_is_asked_for(suffix, policy, tmp_path):
+    stored, exif = noise(4, 6, 4), Picture.Exif()
+    exif[0x0112] = 3
+    Picture.fromarray(stored).save(path := tmp_path / f"a{suffix}", exif=exif)
+    steps = op.seq(op.color_convert("RGBA"), op.to_image_tensor()).optimized(policy)
+    with Picture.open(path) as opened:
+        for source in (path, opened, pickle.loads(pickle.dumps(read_image(path).copy()))):
+            np.testing.assert_array_equal(steps(source), stored[::-1, ::-1].transpose(2, 0, 1))
+    np.testing.assert_array_equal(to_rgb(path), stored[::-1, ::-1, :3])
+
+
+def test_pictures_that_are_not_read_are_named(tmp_path):
+    for name in ("a.HEIC", "b.heic", "c.jpg"):
+        (tmp_path / name).touch()
+    with pytest.warns(UserWarning, match=r"2 HEIC file\(s\).* are left out"):
+        assert find_images(tmp_path) == [tmp_path / "c.jpg"]
+    with pytest.raises(ValueError, match="is a HEIC file"):
+        to_rgb(tmp_path / "b.heic")
 
 
 def test_a_folder_gives_its_images_in_a_stable_order(tmp_path):

@@ -32,6 +32,14 @@ def test_letterbox_equals_opencv_by_hand():
     np.testing.assert_array_equal(op.letterbox(1280, 1280, (1, 2, 3))(frame), expected)
 
 
+@pytest.mark.parametrize(("margin", "start"), [(1, 0), (3, 2), (5, 2), (7, 4), (8, 4)])
+def test_a_crop_starts_where_torchvisions_does(margin, start):
+    frame = noise(4 + margin, 6 + margin)
+    for policy in ("none", "cpu"):
+        cropped = op.seq(op.center_crop((4, 6)), op.to_dtype()).optimized(policy)(frame)
+        np.testing.assert_array_equal(cropped, frame[start : start + 4, start : start + 6])
+
+
 def test_no_side_rounds_to_zero():
     result = op.letterbox(640, 640)(np.zeros((2, 4000, 3), np.uint8))
     assert np.flatnonzero(result[:, 0, 0] == 0).tolist() == [319]
@@ -50,7 +58,9 @@ def test_boxes_map_back_with_the_border_and_scales_actually_applied():
     "steps",
     [
         [op.letterbox(640, 480)],
+        [op.letterbox(640, 480, align="top_left")],
         [op.resize(500, 400)],
+        [op.resize(500, 400, interpolation="antialias", fit="cover"), op.center_crop((400, 500))],
         [op.resize(500, 400, half_pixel_centers=False)],
         [op.resize(size=512), op.center_crop((448, 400))],
         [op.letterbox(900, 900), op.center_crop(700), op.resize(size=512, interpolation="area")],

@@ -62,5 +62,9 @@ FAMILIES: Mapping[str, Mapping[str, Any]] = {
         "activation": "sigmoid",
     },
     "yolox_raw": {"outputs": ("box objectness classes",), "coding": "offsets"},
-    "fastestdet": {"outputs": ("objectness box classes",), "coding": "fastestdet"},
+    "fastestdet": {
+        "outputs": ("objectness box classes",),
+        "coding": "fastestdet",
+        "powers": (0.6, 0.4),
+    },
 }
