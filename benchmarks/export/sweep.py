@@ -1,6 +1,6 @@
 """Small models of many families, with random weights, to find what the compiler can't take.
 
-Image models expect values of about 0 ± 1, and text models tokens below `VOCABULARY`.
+Image models expect RGB with ImageNet's normalization, and text models tokens below `VOCABULARY`.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,11 +13,14 @@ import torch
 import torchvision
 import transformers as hf
 from torch import nn
-from writing import Outputs, Writer, export
+from torchvision.io import decode_image
+from torchvision.transforms.functional import normalize, resize
+from writing import DATA, Outputs, Writer, export
 
 CLASSES = 40
 VOCABULARY = 500
 LEGACY_OPSET = 17
+IMAGENET_MEAN, IMAGENET_DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 Inputs = Callable[[int], Mapping[str, torch.Tensor]]
 """Draws a model's inputs, for a batch of the given size."""
@@ -25,10 +28,9 @@ Inputs = Callable[[int], Mapping[str, torch.Tensor]]
 
 def images(size: int) -> Inputs:
     def draw(batch: int) -> dict[str, torch.Tensor]:
-        # Like photos, they differ in brightness and have detail at every scale.
-        coarse = (torch.randn(batch, 3, side, side) for side in (1, 4, 16, size))
-        scales = [nn.functional.interpolate(x, size, mode="bilinear") for x in coarse]
-        return {"images": torch.stack(scales).sum(0) * 0.6}
+        photos = sorted((DATA / "images/coco/calibration").iterdir())[:batch]
+        pixels = [resize(decode_image(x, mode="RGB"), [size, size]) / 255 for x in photos]
+        return {"images": normalize(torch.stack(pixels), IMAGENET_MEAN, IMAGENET_DEVIATION)}
 
     return draw
 
@@ -145,14 +147,14 @@ def enliven(model: nn.Module, inputs: Inputs) -> None:
         if parameter.numel() > 1 and parameter.min() == parameter.max():
             is_offset = name.endswith(("bias", "beta", "biases", "token", "embed"))
             middle = 0.0 if is_offset else 1.0 if parameter.max() == 1 else 0.3
-            nn.init.normal_(parameter, middle, 0.1)
+            nn.init.normal_(parameter, middle, 0.1 if middle else 0.02)
     model.eval()
     norms = [x for x in model.modules() if isinstance(x, nn.modules.batchnorm._BatchNorm)]
     for norm in norms:
         norm.train().momentum = 1.0
     if norms:
         with torch.no_grad():
-            model(*inputs(8).values())
+            model(*inputs(32).values())
 
 
 def write(build: Callable, inputs: Inputs, legacy_opset: int | None, path: Path) -> None:

@@ -1,10 +1,13 @@
 """From a PyTorch module to one ONNX file, by either of torch's exporters."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
 from torch import nn
+
+DATA = Path(os.environ.get("AXFUSE_TEST_DATA", Path(__file__).parents[3] / "shared"))
 
 Writer = Callable[[Path], object]
 

@@ -2,34 +2,18 @@
 
 import csv
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import timm
 import torch
 import torchvision
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from writing import Writer, export
+from writing import DATA, Writer, export
 
-DATA = Path(os.environ.get("AXFUSE_TEST_DATA", Path(__file__).parents[3] / "shared"))
 CLASSES = {"pose": 1, "obb": 15}
 """The vendor's counts, where some of Ultralytics' files say 80."""
-
-
-class ShapesOnly(TorchDispatchMode):
-    """Tracing needs only the shape of a convolution's result, and these models are large."""
-
-    def __torch_dispatch__(self, function: Callable, _: Any, args: Any, kwargs: Any = None) -> Any:
-        if function not in (
-            torch.ops.aten.convolution.default,
-            torch.ops.aten._convolution.default,
-        ):
-            return function(*args, **kwargs or {})
-        blanks = (x.to("meta") if isinstance(x, torch.Tensor) else x for x in args)
-        return torch.zeros(function(*blanks).shape)
 
 
 def ultralytics_model(definition: str, task: str) -> nn.Module:
@@ -64,8 +48,7 @@ def build(row: Mapping[str, str]) -> nn.Module:
 
 def write(row: Mapping[str, str], path: Path) -> None:
     image = torch.zeros(1, 3, int(row["height"]), int(row["width"]))
-    with ShapesOnly():
-        export(build(row), {"images": image}, path, legacy_opset=17)
+    export(build(row), {"images": image}, path, legacy_opset=17)
 
 
 def files() -> dict[str, Writer]:
