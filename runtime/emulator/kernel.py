@@ -114,3 +114,9 @@ def sliced_channels(layer: Operator) -> range | None:
 def concatenates(layer: Operator) -> bool:
     """Register this for a layer whose inputs can be computed in place, side by side."""
     return False
+
+
+@singledispatch
+def constant_result(layer: Operator) -> View | None:
+    """Register this for a layer whose result is known at load time, and can be read in place."""
+    return None

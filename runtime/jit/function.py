@@ -118,8 +118,12 @@ def chunks(f: Function, count: int, width: int) -> Iterator[tuple[Value, int]]:
         yield f.index(count - rest), rest
 
 
-def counted(f: Function, count: int, unroll: int = 1) -> Iterator[Value]:
+def counted(f: Function, count: Index, unroll: int = 1) -> Iterator[Value]:
     """A loop from zero, unrolled up to `unroll` times. It yields once for each copy of the body."""
+    if isinstance(count, Value):
+        with f.loop(count) as i:
+            yield i
+        return
     if count <= unroll:
         yield from map(f.index, range(count))
         return

@@ -215,10 +215,17 @@ class RandomProgram:
 
 
 @st.composite
-def segments(draw, kinds=RandomProgram.KINDS, max_layers=6, dtypes=(np.int8,), first=None):
+def segments(
+    draw,
+    kinds=RandomProgram.KINDS,
+    max_layers=6,
+    dtypes=(np.int8,),
+    first=None,
+    maker=RandomProgram,
+):
     """A segment, and buffers to call it with. Its tensors and weights have any of `dtypes`."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    program = RandomProgram(rng, draw(st.sampled_from((1, 1, 2, 3))), dtypes)
+    program = maker(rng, draw(st.sampled_from((1, 1, 2, 3))), dtypes)
     sides = rng.integers(1, 24 // program.batch + 4, 2).tolist()
     program.tensor(*sides, program.pick(CHANNEL_COUNTS), dtype=first)
     for kind in draw(st.lists(st.sampled_from(kinds), min_size=1, max_size=max_layers)):

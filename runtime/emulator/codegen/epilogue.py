@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from axfuse.ir.dialects.device.formula import EXP2_COEFFICIENTS, EXP2_LIMIT, Formula, Operand
 from axfuse.ir.types import code_range
-from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up
+from axfuse.runtime.emulator.buffers import View, constant, round_up
 from axfuse.runtime.emulator.codegen.ranges import fits_int32
 from axfuse.runtime.emulator.kernel import Task, Tensor
 from axfuse.runtime.jit import (
@@ -36,7 +36,10 @@ GROUPS = 16
 
 
 def _exp2(x: Value) -> Value:
-    x = x.maximum(-EXP2_LIMIT).minimum(EXP2_LIMIT)
+    return unclamped_exp2(x.maximum(-EXP2_LIMIT).minimum(EXP2_LIMIT))
+
+
+def unclamped_exp2(x: Value) -> Value:
     rounded = x + ROUNDER
     rest = x - (rounded - ROUNDER)
     c1, c2, c3 = EXP2_COEFFICIENTS
@@ -55,10 +58,16 @@ def _clamped(x: Value, dtype: DTypeLike) -> Value:
     return x.maximum(lowest).minimum(highest)
 
 
-def _rounded(x: Value, dtype: DTypeLike) -> Value:
-    """`x` must fit int32."""
-    name = f"llvm.lrint.v{x.lanes}i32.v{x.lanes}f32"
-    whole = x.function.intrinsic(name, np.int32, x.lanes, x)
+def rint(x: Value) -> Value:
+    """The nearest int32, which `x` must fit."""
+    lanes = max(4, 1 << (x.lanes - 1).bit_length())  # Other widths would call the C library.
+    name = f"llvm.lrint.v{lanes}i32.v{lanes}f32"
+    return subvector(
+        x.function.intrinsic(name, np.int32, lanes, subvector(x, 0, lanes)), 0, x.lanes
+    )
+
+
+def narrowed(whole: Value, dtype: DTypeLike) -> Value:
     # This clamp costs nothing: LLVM narrows with saturating instructions.
     return _clamped(whole, dtype).astype(dtype)
 
@@ -145,7 +154,8 @@ class Epilogue:
         return registers
 
     def to_codes(self, result: Value) -> Value:
-        return _rounded(result if self.fits_int32 else _clamped(result, self.dtype), self.dtype)
+        whole = rint(result if self.fits_int32 else _clamped(result, self.dtype))
+        return narrowed(whole, self.dtype)
 
 
 @dataclass(frozen=True)
@@ -157,6 +167,13 @@ class Writer:
     constants: Pointer
     tensors: Sequence[Tensor]
     result: Tensor
+    width: Value | None = None
+    """The pixels that `write` covers, if not a whole row."""
+
+    def columns(self, first: Value, count: Value) -> Self:
+        """A writer of part of each row. Its readers' columns count from `first`."""
+        *tensors, result = (replace(x, origin=x.pixel(first)) for x in (*self.tensors, self.result))
+        return replace(self, tensors=tensors, result=result, width=count)
 
     def write(self, row: Value, *sums: Reader, first: Index = 0, count: int = 0) -> None:
         """Compute and store a row of the result: all channels, or `count` from `first` on."""
@@ -177,6 +194,7 @@ class Writer:
 
     def _write_run(self, readers: list[Reader], line: Tensor, channel: Value, count: int) -> None:
         f, epilogue = self.f, self.epilogue
+        width = epilogue.width if self.width is None else self.width
         lanes = max(f.isa.lanes, 1 << (count - 1).bit_length())
         pixels = min(VECTORS * f.isa.lanes // lanes, 1 << (epilogue.width.bit_length() - 1))
         table = (
@@ -186,9 +204,10 @@ class Writer:
 
         def columns(group: Value) -> list[Value]:
             each = [group * pixels + i for i in range(pixels)]
-            if epilogue.width % pixels:  # The last pixel is then written more than once.
-                return [column.minimum(epilogue.width - 1) for column in each]
-            return each
+            if isinstance(width, int) and width % pixels == 0:
+                return each
+            # The last pixel may be written more than once.
+            return [each[0], *(column.minimum(width - 1) for column in each[1:])]
 
         def evaluate(group: Value, power: Value | None = None) -> list[Value]:
             inputs = [
@@ -204,7 +223,7 @@ class Writer:
             for i, column in enumerate(columns(group)):
                 line.pixel(column)[channel] = subvector(codes, i * lanes, count)
 
-        groups, size = ceil_div(epilogue.width, pixels), pixels * lanes
+        groups, size = (width + pixels - 1) // pixels, pixels * lanes
         if epilogue.exp2_step is None:
             for group in counted(f, groups):
                 finish(group)

@@ -84,8 +84,12 @@ class Tile:
         pixel_stride: int,
         bias: Pointer | None,
         sums: Pointer,
+        pitch: int = 0,
     ) -> None:
-        """Write the tile's `sums`, as (pixel, channel). `pixel_stride` counts activations."""
+        """Write the tile's `sums`, as (pixel, channel). `pixel_stride` counts activations.
+
+        A pixel's sums follow those of the one before, unless `pitch` sets them further apart.
+        """
         dot, lanes = dot_of(self.isa), self.isa.lanes
         starts = range(0, self.channels, lanes)
         zero = f.constant(0, np.int32, lanes)
@@ -99,4 +103,4 @@ class Tile:
                     total.value = dot(total.value, word, vector)
         for pixel, row in enumerate(totals):
             for start, total in zip(starts, row, strict=True):
-                sums[pixel * self.channels + start] = total.value
+                sums[pixel * (pitch or self.channels) + start] = total.value

@@ -7,7 +7,7 @@ import numpy as np
 
 from axfuse.ir.graph import Graph, Value
 from axfuse.runtime.emulator.buffers import View
-from axfuse.runtime.emulator.kernel import concatenates, sliced_channels
+from axfuse.runtime.emulator.kernel import concatenates, constant_result, sliced_channels
 
 
 class _Slice(NamedTuple):
@@ -35,7 +35,8 @@ def place(program: Graph, inputs: Sequence[View], outputs: Sequence[View]) -> di
     for node in reversed(program.nodes):
         if sliced_channels(node.operator) is None:
             type = node.output.type
-            view = views.setdefault(node.output, View.temporary(type.dims, np.dtype(type.dtype)))
+            own = constant_result(node.operator) or View.temporary(type.dims, np.dtype(type.dtype))
+            view = views.setdefault(node.output, own)
             if concatenates(node.operator):
                 place_in(node.inputs, view)
     return {value: views[x.whole].channels(x.start, x.stop) for value, x in slices.items()}

@@ -38,7 +38,7 @@ def lower(segment: DeviceSegment, isa: Isa) -> Schedule:
         assert isinstance(layer, Layer)
         if own := lower_layer(layer, isa, operands, views[node.output]):
             launches += (replace(launch, layer=layer) for launch in own)
-            cost += node.output.type.size * (own[0].products + _EPILOGUE_COST)
+            cost += node.output.type.size * (own[-1].products + _EPILOGUE_COST)
     for value, target in zip(program.outputs, targets, strict=True):
         launches += copy(views[value], target)
     for output, info in zip(outputs, segment.outputs, strict=True):

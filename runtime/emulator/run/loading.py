@@ -24,7 +24,7 @@ def load(segment: DeviceSegment) -> Callable[..., Any]:
         return NativeSegment(segment, isa)
     # The dispatch loop cannot call Python, so the interpreter runs the layers one by one.
     layers = [
-        NativeSegment(_single_layer(x), isa) if has_kernel(x.operator) else x.operator
+        NativeSegment(_single_layer(x), isa) if x.inputs and has_kernel(x.operator) else x.operator
         for x in nodes
     ]
 
