@@ -10,7 +10,7 @@ import numpy as np
 from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.formats.archive import write_file
 from axfuse.runtime.results.drawing import draw_results
-from axfuse.runtime.results.objects import DetectedObject, Result, as_plain
+from axfuse.runtime.results.objects import Located, Result, as_plain
 
 _FAR_OUTSIDE = 2
 
@@ -20,7 +20,7 @@ def as_data(results: Any, image: Array) -> Any:
     if not isinstance(results, list):
         return as_plain(results)
     return [
-        as_plain(x) | {"box": _box(x, image)} if isinstance(x, DetectedObject) else as_plain(x)
+        as_plain(x) | {"box": _box(x, image)} if isinstance(x, Located) else as_plain(x)
         for x in results
     ]
 
@@ -29,9 +29,8 @@ def as_lines(results: Any, image: Array) -> Iterator[str]:
     """One for each result or array. A cascade's parts are indented under their names."""
     match results:
         case Result():
-            plain = results.to_dict()
-            place = f"  {_box(results, image)}" if isinstance(results, DetectedObject) else ""
-            yield f"  {plain['label']!s:<16} {results.score:.2f}{place}"
+            place = f"  {_box(results, image)}" if isinstance(results, Located) else ""
+            yield f"  {results.summary()}{place}"
         case np.ndarray():
             yield f"  {array_line(results)}"
         case tuple() if hasattr(results, "_asdict"):
@@ -61,7 +60,7 @@ def save_annotated(image: Array, results: Any, path: Path) -> None:
     write_file(path, cv2.imencode(path.suffix, annotated(image, results))[1].tobytes())
 
 
-def _box(found: DetectedObject, image: Array) -> list[float]:
+def _box(found: Located, image: Array) -> list[float]:
     if max(found.bbox) > _FAR_OUTSIDE:  # Clipping would hide it, and put every box in a corner.
         raise ValueError(
             "the pipeline's boxes are in the model's pixels, not in 0..1 of the photo; "

@@ -23,6 +23,16 @@ T = TypeVar("T")
 
 _registry: dict[str, type["Operator"]] = {}
 OPERATORS: Mapping[str, type["Operator"]] = MappingProxyType(_registry)
+_built_ins: dict[str, type["Operator"]] = {}
+BUILT_INS: Mapping[str, type["Operator"]] = MappingProxyType(_built_ins)
+
+# A user's operator may have had a later built-in's name first, so only these names are exclusive.
+_FIRST_NAMES = """
+    ax_classification ax_detection ax_pose ax_segmentation center_crop color_convert constant
+    crop_roi decode_detections decode_pose decode_segmentation filter for_each identity
+    item_getter letterbox linear_scaling nms normalize onnx_model pack par proto_to_mask pt2_model
+    resize seq softmax sort_by to_dtype to_image_space to_image_tensor to_tensor top_k unpack
+"""
 
 _RESERVED = ("parameters", "snapshot")
 
@@ -56,6 +66,19 @@ class _OperatorClass(ABCMeta):
             cls.__call__ = traceable(body["__call__"])  # type: ignore[method-assign]
         if not cls.__abstractmethods__:
             _register(cls)  # type: ignore[arg-type]
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """That of `__init__`, which `__call__` below would hide, without the fields' checks."""
+        _, *parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
+        return inspect.Signature(
+            [
+                x.replace(annotation=x.annotation.__origin__)
+                if hasattr(x.annotation, "__metadata__")
+                else x
+                for x in parameters
+            ]
+        )
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         operator = super().__call__(*args, **kwargs)
@@ -248,10 +271,13 @@ def _register(cls: type[Operator]) -> None:
         return
     if (kind := kind_of(cls)) == "load":
         raise ValueError(f"{origin(cls)} needs the name 'load', which is op.load's; rename it")
-    holder = _registry.get(kind, cls)
-    if origin(holder) != origin(cls):
+    names = _built_ins if is_built_in(cls) else _registry
+    holder = names.get(kind, cls)
+    yields = is_built_in(holder) and not is_built_in(cls) and kind not in _FIRST_NAMES.split()
+    if origin(holder) != origin(cls) and not yields:
         raise ValueError(
             f"{origin(cls)} needs the operator name {kind!r}, "
             f"which belongs to {origin(holder)}; rename the class"
         )
-    _registry[kind] = cls
+    names[kind] = cls
+    _registry.setdefault(kind, cls)

@@ -11,6 +11,9 @@ import numpy as np
 
 Convert: TypeAlias = Callable[[Any], Any]
 
+LATER = "left out of a package while it has its default, so that earlier releases can read that"
+"""Annotates a field that its operator gained after its release."""
+
 _MOST_ENTRIES = 4096
 
 
@@ -30,6 +33,15 @@ def finite(value: Any) -> float:
     if not isinstance(value, Real) or isinstance(value, bool) or not math.isfinite(value):
         raise ValueError("must be a finite number")
     return float(value)
+
+
+def at_least(lowest: float) -> Convert:
+    def convert(value: Any) -> float:
+        if finite(value) < lowest:
+            raise ValueError(f"must be a number of {lowest} or more")
+        return float(value)
+
+    return convert
 
 
 def nonzero(value: Any) -> float:

@@ -21,6 +21,8 @@ class RunContext(NamedTuple):
     """How many frames may run at once, and so divide the CPU threads."""
     single_threaded: bool = False
     """Whether the emulator must stay on the calling thread."""
+    stream_states: dict[int, Any] | None = None
+    """Inside a stream, what each tracker remembers of that stream, by the operator's id."""
 
 
 _context: ContextVar[RunContext] = ContextVar("run_context", default=RunContext())  # noqa: B039

@@ -11,8 +11,9 @@ from axfuse.ir.dialects.pipeline.routing import (
     Pack,
     Unpack,
 )
-from axfuse.ir.dialects.vision.boxes import BBox, Nms, ToImageSpace
+from axfuse.ir.dialects.vision.boxes import Nms, ToImageSpace
 from axfuse.ir.dialects.vision.color import ColorConvert
+from axfuse.ir.dialects.vision.coordinates import BBox, Keypoint
 from axfuse.ir.dialects.vision.cropping import CropRoi
 from axfuse.ir.dialects.vision.decoding import (
     DecodeDetections,
@@ -43,11 +44,12 @@ from axfuse.runtime.results.labelling import AxClassification, AxDetection, AxPo
 from axfuse.runtime.results.objects import (
     Classification,
     DetectedObject,
-    Keypoint,
     PoseObject,
     SegmentedObject,
 )
 from axfuse.runtime.results.selecting import Filter, SortBy
+from axfuse.runtime.results.tracked import TrackedObject, TrackedObjectState
+from axfuse.runtime.tracking.tracker import Tracker
 
 seq = Seq
 par = Par
@@ -88,6 +90,8 @@ ax_classification = AxClassification
 ax_detection = AxDetection
 ax_pose = AxPose
 ax_segmentation = AxSegmentation
+
+tracker = Tracker
 
 __all__ = [
     "AxClassification",
@@ -134,6 +138,9 @@ __all__ = [
     "ToImageTensor",
     "ToTensor",
     "TopK",
+    "TrackedObject",
+    "TrackedObjectState",
+    "Tracker",
     "Unpack",
     "ax_classification",
     "ax_detection",
@@ -175,5 +182,6 @@ __all__ = [
     "toimage",
     "top_k",
     "totensor",
+    "tracker",
     "unpack",
 ]

@@ -9,14 +9,17 @@ from typing import TypeAlias
 from axfuse.ir.dialects.fused.preprocess import ImageToDevice
 from axfuse.ir.dialects.pipeline.routing import Each, Identity, ItemGetter
 from axfuse.ir.dialects.vision.boxes import ToImageSpace
-from axfuse.ir.dialects.vision.cropping import CropRoi
+from axfuse.ir.dialects.vision.cropping import Cropping, CropRoi
 from axfuse.ir.dialects.vision.decoding import Decoder
+from axfuse.ir.dialects.vision.frames import ViewFrame
 from axfuse.ir.dialects.vision.masks import ProtoToMask
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.operator import Operator, Primitive, kind_of
 from axfuse.passes.manager import Pass, run_passes
 from axfuse.passes.rewrite import Event
 from axfuse.runtime.pipeline.origins import Origin, Origins
+from axfuse.runtime.results.labelling import AxClassification, Labelling, Place
+from axfuse.runtime.tracking.tracker import Tracker
 
 Values: TypeAlias = tuple[Value, ...]
 
@@ -44,14 +47,15 @@ class Lowering:
         # Static routing needs no node, which would keep fusion patterns from matching.
         if type(operator) is Identity:
             return inputs
-        if type(operator) is ItemGetter and len(inputs) > 1:
+        if type(operator) is ItemGetter and len(inputs) > 1 and isinstance(operator.index, int):
             return (operator.pick(inputs),)
         step = operator.snapshot()
         self.originals[id(step)] = step, operator
         # Pass-through values bypass the node, whose second input is the geometry.
         bypassing = inputs[1:] if isinstance(step, ToImageSpace) else ()
         inputs = inputs[: len(inputs) - len(bypassing)]
-        inputs += self._implicit_inputs(step, self._origins.of(inputs))
+        origin = self._origins.of(inputs)
+        inputs += self._implicit_inputs(step, origin)
         try:
             node = self.builder.node(step, *inputs)
         except TypeError as error:
@@ -60,6 +64,8 @@ class Lowering:
                 f"which must map their types to those of its results: {error}"
             ) from error
         self._origins.propagate(node)
+        if origin.crop and isinstance(step, Labelling) and not isinstance(step, AxClassification):
+            self._origins.propagate(node := self.builder.node(Place(), *node.outputs, origin.crop))
         return node.outputs + bypassing
 
     def _implicit_inputs(self, step: Operator, origin: Origin) -> Values:
@@ -79,13 +85,16 @@ class Lowering:
                     )
                 step.input_size = step.input_size or origin.model_size
                 return origin.locate(self.builder)
-            case CropRoi():
-                return origin.whole_frame(self.builder)
+            case Cropping():
+                return origin.cropped_from(self.builder, _reads_model_pixels(step))
+            case Tracker() if type(step).__call__ is Tracker.__call__:
+                return origin.whole_frame(self.builder, ViewFrame)
         return ()
 
-    def whole_frame(self, boxes: Values) -> Values:
-        """The image that these boxes refer to, or nothing if only a `frame_context` can tell."""
-        return self._origins.of(boxes).whole_frame(self.builder)
+    def cropped_from(self, boxes: Values, crops: Sequence[Cropping]) -> Values:
+        """What these operators need to cut these boxes out, unless only a `frame_context` knows."""
+        origin = self._origins.of(boxes)
+        return origin.cropped_from(self.builder, any(map(_reads_model_pixels, crops)))
 
     def inline(self, graph: Graph, inputs: Values) -> Values:
         outputs = self.builder.inline(graph, *inputs)
@@ -124,13 +133,15 @@ class Lowering:
         graph = run_passes(graph, passes, self.log)
         return replace(graph, nodes=tuple(map(finish, graph.nodes)))
 
-    def subgraph(
-        self, lower: Callable[["Lowering", Values], Values], *, framed: bool = False
-    ) -> Graph:
-        """The graph that `lower` builds on one input. If `framed`, a second is that one's frame."""
+    def subgraph(self, lower: Callable[["Lowering", Values], Values], *, shared: int = 0) -> Graph:
+        """The graph that `lower` builds on one input. `shared` more hold its frame and geometry."""
         inner = copy.copy(self)
         inner.builder = Builder()
         item = inner.builder.input()
-        if framed:
-            self._origins[item] = Origin(frame=inner.builder.input())
+        frame, geometry, *_ = *(inner.builder.input() for _ in range(shared)), None, None
+        self._origins[item] = Origin(frame=frame, geometry=geometry)
         return inner.builder.finish(*lower(inner, (item,)))
+
+
+def _reads_model_pixels(crop: Cropping) -> bool:
+    return isinstance(crop, CropRoi) and crop.indices is not None

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from axfuse.ir.dialects.pipeline.routing import ItemGetter, NameResults, Pack, Together, Unpack
 from axfuse.ir.dialects.pipeline.signature import Bind
 from axfuse.ir.dialects.vision.boxes import ToImageSpace
-from axfuse.ir.dialects.vision.cropping import CropRoi, WholeFrame
+from axfuse.ir.dialects.vision.cropping import Cropping
 from axfuse.ir.dialects.vision.decoding import Decoder
+from axfuse.ir.dialects.vision.frames import WholeFrame
 from axfuse.ir.dialects.vision.geometry import Extent, ImageOperator, Locate
 from axfuse.ir.dialects.vision.resizing import Reframing
 from axfuse.ir.graph import Builder, Node, Value
@@ -36,10 +37,16 @@ class Origin:
     """Whether `to_image_space` has been applied."""
     frame: Value | None = None
     """The image that boxes refer to, while no image operator has run."""
+    geometry: Value | None = None
+    """In a loop's body, how its item's model pixels map to `frame`."""
+    crop: Value | None = None
+    """In a cascade, the crop that it was computed from."""
     ambiguous: bool = False
     """Whether it merges branches that resize or crop the image differently."""
     items: tuple["Origin", ...] = ()
     """For a tuple, where each of its items came from."""
+    is_packed: bool = False
+    """Whether that tuple stays one argument."""
 
     def locate(self, builder: Builder) -> tuple[Value, ...]:
         """Add the nodes that compute the geometry, which is unknown without an image operator."""
@@ -54,19 +61,32 @@ class Origin:
             geometry = (builder.add(Locate(chain.steps, size), chain.source, *geometry),)
         return geometry
 
-    def whole_frame(self, builder: Builder) -> tuple[Value, ...]:
+    def whole_frame(
+        self, builder: Builder, form: type[WholeFrame] = WholeFrame
+    ) -> tuple[Value, ...]:
         """Add the node that gives the image which `locate` maps to, if that is known."""
         if not self.chains:
             return (self.frame,) if self.frame else ()
         first = self._geometric[0]
         steps = tuple(step for x in self.chains[self.chains.index(first) :] for step in x.steps)
-        return (builder.add(WholeFrame(steps), first.source),)
+        return (builder.add(form(steps), first.source),)
+
+    def cropped_from(self, builder: Builder, with_geometry: bool) -> tuple[Value, ...]:
+        """The whole frame, and if asked, how the model's pixels map to it."""
+        if with_geometry and self.mapped:
+            raise ValueError(
+                "crop_roi with indices takes rows in the model's pixels; leave out "
+                "to_image_space, or the indices"
+            )
+        frame = self.whole_frame(builder)
+        if not with_geometry:
+            return frame
+        return frame + ((self.geometry,) if self.geometry else self.locate(builder))
 
     def source_images(self) -> Iterator[Value]:
         """The images that `locate` and `whole_frame` may need."""
         yield from (chain.source for chain in self._geometric)
-        if self.frame:
-            yield self.frame
+        yield from filter(None, (self.frame, self.geometry, self.crop))
         for item in self.items:
             yield from item.source_images()
 
@@ -75,9 +95,9 @@ class Origin:
             _Chain(new.get(x.source, x.source), x.steps, new.get(x.result, x.result))
             for x in self.chains
         )
-        frame = self.frame and new.get(self.frame, self.frame)
+        frame, crop = (x and new.get(x, x) for x in (self.frame, self.crop))
         items = tuple(x.renamed(new) for x in self.items)
-        return replace(self, chains=tuple(chains), frame=frame, items=items)
+        return replace(self, chains=tuple(chains), frame=frame, crop=crop, items=items)
 
     @property
     def _geometric(self) -> tuple[_Chain, ...]:
@@ -95,7 +115,7 @@ class Origins(dict[Value, Origin]):
         best = max(origins, key=_priority, default=Origin())
         tied = (x for x in origins if _priority(x) == _priority(best))
         ambiguous = any(x.ambiguous or _reframings(x) != _reframings(best) for x in tied)
-        return replace(best, ambiguous=ambiguous, items=())
+        return replace(best, ambiguous=ambiguous, items=(), is_packed=False)
 
     def propagate(self, node: Node) -> None:
         self.update(dict.fromkeys(node.outputs, self._transfer(node)))
@@ -104,27 +124,37 @@ class Origins(dict[Value, Origin]):
         origin, inputs = self.of(node.inputs), tuple(self[value] for value in node.inputs)
         items = inputs[0].items if len(inputs) == 1 else inputs
         match step := node.operator:
+            case Pack() if len(inputs) == 1 and not inputs[0].is_packed:
+                return replace(origin, items=items, is_packed=True)  # It may be several results.
             case Pack() | Together() | NameResults():
-                return replace(origin, items=inputs)
+                return replace(origin, items=inputs, is_packed=not isinstance(step, Together))
             case Unpack():
                 return replace(origin, items=items)
             case ItemGetter() if items:
-                picked: Origin = step.pick(items)
-                return picked
+                picked = step.pick(items)
+                return picked if isinstance(picked, Origin) else replace(origin, items=picked)
             case ImageOperator():
                 chains = _extended(origin.chains, node.inputs[0], step, node.outputs[0])
-                return Origin(chains, ambiguous=origin.ambiguous)
+                if step.rebases:
+                    return Origin(chains[-1:])
+                return Origin(chains, crop=origin.crop, ambiguous=origin.ambiguous)
             case Decoder():
                 return replace(origin, decoded=True, keypoint_cols=step.keypoint_cols)
             case ToImageSpace():
                 return replace(origin, mapped=True)
-            case CropRoi():
-                return Origin(frame=node.output)
+            case Cropping():
+                return Origin(frame=node.output, crop=node.output)
             case Bind():
                 # A model's coordinates are those of its first image.
                 first = next((x for x in items if _reframings(x)), origin)
                 size = image_size(node.outputs) or image_size(node.inputs)
-                return Origin(first.chains, size, frame=first.frame, ambiguous=first.ambiguous)
+                return Origin(
+                    first.chains,
+                    size,
+                    frame=first.frame,
+                    crop=first.crop,
+                    ambiguous=first.ambiguous,
+                )
         return origin
 
 

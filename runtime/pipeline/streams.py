@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, Self
 
 from axfuse.ir.parameters import checked, whole
+from axfuse.runtime.context import run_with
 from axfuse.runtime.pipeline.feeds import Feed
 from axfuse.runtime.pipeline.workers import FRAMES_PER_WORKER, Workers, check_reuse, frame_result
 
@@ -110,9 +111,10 @@ class _FrameQueue:
         self.dropped, self.closed = 0, False
         self._work, self._feed, self._limit = work, feed, limit
         self._caller_starts = bool(work.before) or not threads
-        self._workers = Workers(
-            partial(_paired, work.run, None if work.before else feed.load), threads
-        )
+        with run_with(stream_states={}):
+            self._workers = Workers(
+                partial(_paired, work.run, None if work.before else feed.load), threads
+            )
         self._reader = threading.Thread(
             target=copy_context().run, args=(self._read,), name="axfuse-source", daemon=True
         )

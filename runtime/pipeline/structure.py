@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 from axfuse.ir.dialects.pipeline.routing import Each, NameResults, Together, tuple_class
-from axfuse.ir.dialects.vision.cropping import CropRoi
+from axfuse.ir.dialects.vision.cropping import Cropping
 from axfuse.ir.operator import Operator, kind_of
 from axfuse.ir.parameters import text
 from axfuse.runtime.models.base import ModelOperator
@@ -109,7 +109,7 @@ class ForEach(Group, wire_name="for_each"):
         tuple_class((self.iter, self.name))
 
     def lower_parts(self, lowering: Lowering, inputs: Values) -> Values:
-        crops = any(isinstance(step, CropRoi) for step in self.walk())
-        frame = lowering.whole_frame(inputs) if crops else ()
-        body = lowering.subgraph(super().lower_parts, framed=bool(frame))
+        crops = [step for step in self.walk() if isinstance(step, Cropping)]
+        frame = lowering.cropped_from(inputs, crops) if crops else ()
+        body = lowering.subgraph(super().lower_parts, shared=len(frame))
         return lowering.add(Each(body, (self.iter, self.name), name=self.name), inputs + frame)

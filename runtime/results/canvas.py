@@ -1,19 +1,23 @@
 """Boxes, masks, skeletons and captions on a BGR array."""
 
 import colorsys
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import Self, TypeAlias
 
 import cv2
 import numpy as np
 
-from axfuse.ir.dialects.vision.boxes import BBox, pixel_box
+from axfuse.ir.dialects.vision.coordinates import BBox, pixel_box
 from axfuse.ir.types import Array, TensorType
 
 Colour: TypeAlias = tuple[float, ...]
+
+LABEL_FORMAT = "{label} {score:.2f}"
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _VISIBLE = 0.5
@@ -35,6 +39,8 @@ class Canvas:
     pixels: Array
     corner: tuple[int, int]
     extent: tuple[int, int]
+    label_format: str = LABEL_FORMAT
+    """A box's caption, over `label`, `score`, `scorep` (per cent) and `scoreunit`."""
 
     @property
     def zoom(self) -> float:
@@ -47,6 +53,26 @@ class Canvas:
 
     def outline(self, colour: Colour) -> None:
         cv2.rectangle(self.pixels, (*self.corner, *self.extent), colour, round(2 * self.zoom))
+
+    def polygon(self, points: Sequence[tuple[float, float]], colour: Colour) -> None:
+        pixels = np.rint(np.multiply(points, self.extent) + self.corner).astype(np.int32)
+        cv2.polylines(self.pixels, [pixels], True, colour, round(2 * self.zoom), cv2.LINE_AA)
+
+    def overlay(self, picture: Array, share: float) -> None:
+        """Stretch a BGR picture over the region, and blend it in."""
+        (left, top), (width, height) = self.corner, self.extent
+        if (region := self.pixels[top : top + height, left : left + width]).size:
+            size = region.shape[1::-1]
+            stretched = cv2.resize(picture, size, interpolation=cv2.INTER_NEAREST_EXACT)
+            region[...] = cv2.addWeighted(stretched, share, region, 1 - share, 0)
+
+    @contextmanager
+    def faded(self, opacity: float) -> Iterator[None]:
+        """What is drawn inside the block lets the picture show through."""
+        before = self.pixels.copy() if opacity < 1 else None
+        yield
+        if before is not None:
+            cv2.addWeighted(self.pixels, opacity, before, 1 - opacity, 0, self.pixels)
 
     def tint(self, mask: Array, box: BBox, colour: Colour) -> None:
         """`mask` covers the whole region, and only its part inside `box` is drawn."""
@@ -71,6 +97,8 @@ class Canvas:
 
     def caption(self, text: str, colour: Colour, *, above: bool = False) -> Self:
         """Write a line at the corner, and return the canvas for the next line."""
+        if not text:
+            return self
         scale, weight = self.zoom / 2, round(self.zoom)
         (width, ascent), descent = cv2.getTextSize(text, _FONT, scale, weight)
         (left, top), height = self.corner, ascent + descent + 2
@@ -94,6 +122,24 @@ def canvas_over(image: Array) -> Iterator[Canvas]:
     yield Canvas(pixels, (0, 0), (pixels.shape[1], pixels.shape[0]))
     if not image.flags.c_contiguous:
         image[...] = pixels
+
+
+@lru_cache(maxsize=4096)
+def legible(text: str) -> str:
+    """The text on one line and without its invisible marks, or nothing if the font lacks it."""
+    shown = "".join(x for x in " ".join(text.split()) if unicodedata.category(x)[0] != "C")
+    return shown if all(x.isascii() or _has_glyph(x) for x in shown) else ""
+
+
+def _has_glyph(character: str) -> bool:
+    """OpenCV draws a question mark for a character that it lacks, or for each of its bytes."""
+
+    def drawn(text: str) -> bytes:
+        return cv2.putText(
+            np.zeros((32, 96), np.uint8), text, (8, 24), _FONT, 0.5, (255,)
+        ).tobytes()
+
+    return drawn(character) not in (drawn("?"), drawn("?" * len(character.encode())))
 
 
 def class_colour(number: int) -> Colour:

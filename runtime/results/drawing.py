@@ -1,31 +1,35 @@
 """Draws everything that a pipeline returned."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from axfuse.ir.dialects.pipeline.routing import PerItem
 from axfuse.ir.types import Array
-from axfuse.runtime.results.canvas import Canvas, canvas_over
-from axfuse.runtime.results.objects import DetectedObject, Names, Result
+from axfuse.runtime.results.canvas import LABEL_FORMAT, Canvas, canvas_over
+from axfuse.runtime.results.objects import Located, Names, Result
 
 
-def draw_results(image: Array, results: Any, names: Names = None) -> Array:
+def draw_results(
+    image: Array, results: Any, names: Names = None, *, label_format: str = LABEL_FORMAT
+) -> Array:
     """Draw every result, at any depth, on a BGR array in place, and return it.
 
     What a cascade found in a crop is drawn inside that crop's box. Plain arrays draw nothing.
+    `label_format` is a box's caption, over `label`, `score`, `scorep` (per cent) and `scoreunit`.
     """
     with canvas_over(image) as canvas:
-        _draw(canvas, results, names)
+        _draw(replace(canvas, label_format=label_format), results, names)
     return image
 
 
 def _draw(canvas: Canvas, results: Any, names: Names) -> None:
     found = list(_flattened(results))
     for result, inner in reversed(found):  # The best one ends on top.
-        if isinstance(result, DetectedObject):
+        if isinstance(result, Located):
             _draw(result._paint(canvas, names), inner, names)
     for result, _ in found:
-        if not isinstance(result, DetectedObject):
+        if not isinstance(result, Located):
             canvas = result._paint(canvas, names)
 
 
@@ -36,7 +40,7 @@ def _flattened(results: Any) -> Iterator[tuple[Result, Any]]:
             yield results, None
         case (items, PerItem() as made):
             for item, inner in zip(items, made, strict=True):
-                is_box = isinstance(item, DetectedObject)
+                is_box = isinstance(item, Located)
                 yield from [(item, inner)] if is_box else _flattened((item, inner))
         case Mapping():
             yield from _flattened(list(results.values()))

@@ -2,23 +2,44 @@
 
 from enum import Enum
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
-from axfuse.ir.dialects.vision.boxes import BBox, as_rows
+from axfuse.ir.dialects.vision.boxes import as_rows
+from axfuse.ir.dialects.vision.coordinates import BBox, Keypoint, Placement
+from axfuse.ir.dialects.vision.geometry import current_geometry
 from axfuse.ir.dialects.vision.masks import Mask
 from axfuse.ir.dialects.vision.ranking import as_scores
-from axfuse.ir.operator import Operator
+from axfuse.ir.operator import Operator, Primitive
 from axfuse.ir.parameters import optional, whole
 from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.results.objects import (
     Classification,
     DetectedObject,
-    Keypoint,
+    Located,
     PoseObject,
     SegmentedObject,
 )
+
+L = TypeVar("L", bound=Located)
+
+
+def placed(results: list[L]) -> list[L]:
+    """Inside a `frame_context`, tell the results of a crop where it lies."""
+    geometry = current_geometry()
+    return Place()(results, geometry) if geometry else results
+
+
+class Place(Primitive):
+    """Tells results where in the frame the crop lies in which they were found."""
+
+    def __call__(self, results: list[L], crop: Any) -> list[L]:
+        if (placement := getattr(crop, "placement", Placement())) != Placement():
+            for result in results:
+                if isinstance(result, Located):  # A user's subclass may give anything.
+                    result._place(placement)
+        return results
 
 
 def _class_type(value: Any) -> Any:
@@ -62,7 +83,7 @@ class AxDetection(Operator, Labelling, wire_name="ax_detection"):
     class_id_type: Annotated[Any, _class_type] = int
 
     def __call__(self, rows: Array) -> list[DetectedObject]:
-        return [DetectedObject(*fields) for fields in self.detections(as_rows(self, rows))]
+        return placed([DetectedObject(*x) for x in self.detections(as_rows(self, rows))])
 
 
 class AxClassification(Operator, Labelling, wire_name="ax_classification"):
@@ -97,10 +118,8 @@ class AxPose(Operator, Labelling, wire_name="ax_pose"):
                 f"keypoints, not {rows.shape[1]}; put decode_pose before it, with as many keypoints"
             )
         keypoints = rows[:, 6:].reshape(-1, count, 3).tolist()
-        return [
-            PoseObject(*fields, list(map(Keypoint._make, points)))
-            for fields, points in zip(self.detections(rows), keypoints, strict=True)
-        ]
+        pairs = zip(self.detections(rows), keypoints, strict=True)
+        return placed([PoseObject(*x, list(map(Keypoint._make, points))) for x, points in pairs])
 
 
 class AxSegmentation(Operator, Labelling, wire_name="ax_segmentation"):
@@ -126,6 +145,5 @@ class AxSegmentation(Operator, Labelling, wire_name="ax_segmentation"):
                 "ax_segmentation got its rows in another order than their masks; "
                 "sort the rows before proto_to_mask"
             )
-        return [
-            SegmentedObject(*fields, mask) for fields, mask in zip(detections, masks, strict=True)
-        ]
+        pairs = zip(detections, masks, strict=True)
+        return placed([SegmentedObject(*fields, mask) for fields, mask in pairs])

@@ -4,29 +4,29 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from axfuse.ir.dialects.vision.boxes import BBox, pixel_box
+from axfuse.ir.dialects.vision.coordinates import BBox, Keypoint, Placement, pixel_box
 from axfuse.ir.dialects.vision.masks import Mask, run_lengths
 from axfuse.ir.operator import is_built_in
 from axfuse.ir.types import Array
-from axfuse.runtime.results.canvas import Canvas, canvas_over, class_colour
+from axfuse.runtime.results.canvas import (
+    LABEL_FORMAT,
+    Canvas,
+    Colour,
+    canvas_over,
+    class_colour,
+    legible,
+)
 
 Names: TypeAlias = Mapping[int, str] | None
 """Names for class numbers."""
 
 
-class Keypoint(NamedTuple):
-    x: float
-    y: float
-    confidence: float
-
-
 class Result:
-    class_id: Any
-    score: float
+    """Anything that can be drawn, and written as JSON."""
 
     def draw(self, image: Array, names: Names = None) -> Array:
         """Draw on a BGR array in place, and return it."""
@@ -38,31 +38,84 @@ class Result:
         """Draw this result, and return the canvas for a cascade's results or the next caption."""
         return canvas
 
-    @property
-    def _colour(self) -> tuple[float, ...]:
-        return class_colour(class_number(self.class_id))
-
-    def _caption(self, names: Names) -> str:
-        return f"{class_label(self.class_id, names)} {self.score:.2f}"
+    def summary(self, names: Names = None) -> str:
+        """One line that says what it is."""
+        return type(self).__name__
 
     def to_dict(self, names: Names = None) -> dict[str, Any]:
         """Plain data, with coordinates in 0..1, and whatever a user's subclass has added."""
         own = (x for x in type(self).__mro__ if is_built_in(x) and is_dataclass(x))
         known = {"class_id", "score", *(x.name for cls in own for x in fields(cls))}
         added = {k: x for k, x in attributes(self).items() if k not in known and k[0] != "_"}
-        return {
-            "class_id": class_number(self.class_id),
-            "label": class_label(self.class_id, names),
-            "score": float(self.score),
-            **as_plain(added, names),
-        }
+        return dict(as_plain(added, names))
 
     def to_json(self, names: Names = None) -> str:
         return json.dumps(self.to_dict(names))
 
 
+class Scored(Result):
+    """A result with a class and a score."""
+
+    class_id: Any
+    score: float
+
+    def summary(self, names: Names = None) -> str:
+        label = self._titled(class_label(self.class_id, names))
+        return label if self.score is None else f"{label:<16} {self.score:.2f}"
+
+    def to_dict(self, names: Names = None) -> dict[str, Any]:
+        return {
+            "class_id": class_number(self.class_id),
+            "label": class_label(self.class_id, names),
+            "score": None if self.score is None else float(self.score),
+            **super().to_dict(names),
+        }
+
+    @property
+    def _colour(self) -> Colour:
+        return class_colour(class_number(self.class_id))
+
+    def _titled(self, label: str) -> str:
+        return label
+
+    def _caption(self, names: Names, form: str = LABEL_FORMAT) -> str:
+        label = legible(class_label(self.class_id, names)) or str(class_number(self.class_id))
+        if self.score is None:
+            return form and self._titled(label)
+        score = self.score
+        return form.format(
+            label=self._titled(label), score=score, scorep=100 * score, scoreunit="%"
+        )
+
+
+class Located(Scored):
+    """A result with a box."""
+
+    bbox: BBox
+
+    def to_dict(self, names: Names = None) -> dict[str, Any]:
+        return {**super().to_dict(names), "bbox": list(map(float, self.bbox))}
+
+    def _place(self, placement: Placement) -> None:
+        """Say where in the frame the crop lies that its coordinates refer to."""
+        self.bbox.placement = placement
+
+    def _paint(self, canvas: Canvas, names: Names) -> Canvas:
+        self._paint_shape(canvas, self._colour)
+        inside = canvas.inside(self.bbox)
+        inside.caption(self._caption(names, canvas.label_format), self._colour, above=True)
+        return inside
+
+    def _paint_shape(self, canvas: Canvas, colour: Colour) -> None:
+        self._paint_detail(canvas, colour)
+        canvas.inside(self.bbox).outline(colour)
+
+    def _paint_detail(self, canvas: Canvas, colour: Colour) -> None:
+        """Draw what it has besides a box."""
+
+
 @dataclass
-class Classification(Result):
+class Classification(Scored):
     class_id: Any
     score: float
     index: int = 0
@@ -73,23 +126,19 @@ class Classification(Result):
 
 
 @dataclass
-class DetectedObject(Result):
+class DetectedObject(Located):
     index: int
     class_id: Any
     score: float
     bbox: BBox
 
-    def to_dict(self, names: Names = None) -> dict[str, Any]:
-        return {**super().to_dict(names), "bbox": list(map(float, self.bbox))}
-
-    def _paint(self, canvas: Canvas, names: Names) -> Canvas:
-        self._paint_shape(canvas)
-        inside = canvas.inside(self.bbox)
-        inside.caption(self._caption(names), self._colour, above=True)
-        return inside
-
-    def _paint_shape(self, canvas: Canvas) -> None:
-        canvas.inside(self.bbox).outline(self._colour)
+    # Defaults on the fields would stop subclasses from adding a field that has none.
+    def __init__(
+        self, index: int = 0, class_id: Any = None, score: Any = None, bbox: Any = None
+    ) -> None:
+        if isinstance(score, BBox):  # Voyager's order.
+            score, bbox = bbox, score
+        self.index, self.class_id, self.score, self.bbox = index, class_id, score, bbox
 
 
 @dataclass
@@ -99,9 +148,12 @@ class PoseObject(DetectedObject):
     def to_dict(self, names: Names = None) -> dict[str, Any]:
         return {**super().to_dict(names), "keypoints": as_plain(self.keypoints)}
 
-    def _paint_shape(self, canvas: Canvas) -> None:
-        super()._paint_shape(canvas)
-        canvas.skeleton(self.keypoints, self._colour)
+    def _place(self, placement: Placement) -> None:
+        for part in (self.bbox, *self.keypoints):
+            part.placement = placement
+
+    def _paint_detail(self, canvas: Canvas, colour: Colour) -> None:
+        canvas.skeleton(self.keypoints, colour)
 
 
 @dataclass
@@ -124,10 +176,9 @@ class SegmentedObject(DetectedObject):
     def to_dict(self, names: Names = None) -> dict[str, Any]:
         return {**super().to_dict(names), "mask": run_lengths(self.full_mask())}
 
-    def _paint_shape(self, canvas: Canvas) -> None:
+    def _paint_detail(self, canvas: Canvas, colour: Colour) -> None:
         if all(canvas.extent):
-            canvas.tint(self.full_mask(*canvas.extent), self.bbox, self._colour)
-        super()._paint_shape(canvas)
+            canvas.tint(self.full_mask(*canvas.extent), self.bbox, colour)
 
 
 def attributes(result: object) -> dict[str, Any]:
@@ -136,6 +187,9 @@ def attributes(result: object) -> dict[str, Any]:
 
 
 def class_number(class_id: Any) -> int:
+    """-1 for a result that was given no class."""
+    if class_id is None:
+        return -1
     return int(class_id.value if isinstance(class_id, Enum) else class_id)
 
 

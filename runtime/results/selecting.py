@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from axfuse.ir.dialects.vision.boxes import BBox, Masks, as_rows
+from axfuse.ir.dialects.vision.boxes import Masks, as_rows
+from axfuse.ir.dialects.vision.coordinates import BBox
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Operator
 from axfuse.ir.parameters import Flag, finite, optional, several, text, whole

@@ -22,6 +22,10 @@ class ImageChain(Primitive, ImageOperator):
 
     steps: tuple[ImageOperator, ...]
 
+    @property
+    def rebases(self) -> bool:
+        return any(step.rebases for step in self.steps)
+
     def read(self, source: Any) -> Image:
         return self.steps[0].read(source)
 
@@ -79,6 +83,10 @@ class ImageToDevice(Primitive, ImageOperator):
 
     def takes(self, extent: Extent, channels: int) -> bool:
         return extent == self.extent and channels == self.channels
+
+    @property
+    def rebases(self) -> bool:
+        return self.chain.rebases
 
     def read(self, source: Any) -> Image:
         return self.chain.read(source)

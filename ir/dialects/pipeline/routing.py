@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from axfuse.ir.graph import Graph
 from axfuse.ir.interpreter import as_result, evaluate
 from axfuse.ir.operator import Operator, Primitive
-from axfuse.ir.parameters import whole
+from axfuse.ir.parameters import optional, whole
 
 
 class Identity(Operator, wire_name="identity"):
@@ -43,10 +43,18 @@ class Unpack(Operator, wire_name="unpack"):
         return tuple(result) if isinstance(result, tuple | list) else result
 
 
-class ItemGetter(Operator, wire_name="item_getter"):
-    """One of several arguments, or one item of a single argument."""
+def _index(value: Any) -> int | slice:
+    if not isinstance(value, slice):
+        return int(whole(-(2**31))(value))
+    if value.step == 0:
+        raise ValueError("must have a step other than zero")
+    return slice(*map(optional(whole(-(2**31))), (value.start, value.stop, value.step)))
 
-    index: Annotated[int, whole(-(2**31))]
+
+class ItemGetter(Operator, wire_name="item_getter"):
+    """One of several arguments, or one item of a single argument. A slice takes several."""
+
+    index: Annotated[int | slice, _index]
 
     def __call__(self, *values: Any) -> Any:
         return self.pick(as_result(values))
@@ -54,7 +62,7 @@ class ItemGetter(Operator, wire_name="item_getter"):
     def pick(self, items: Any) -> Any:
         if not hasattr(items, "__len__"):
             raise ValueError(f"itemgetter needs several items, not one {type(items).__name__}")
-        if not -len(items) <= self.index < len(items):
+        if isinstance(self.index, int) and not -len(items) <= self.index < len(items):
             raise ValueError(f"itemgetter({self.index}) got only {len(items)} item(s)")
         return items[self.index]
 

@@ -1,7 +1,6 @@
 """Operators on decoded rows: `x0 y0 x1 y1 score class`, and further columns that pass through."""
 
-import math
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -10,51 +9,6 @@ from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Operator
 from axfuse.ir.parameters import Count, Flag, Fraction, optional, several, whole
 from axfuse.ir.types import UNKNOWN, Array, TensorType
-
-
-class BBox(NamedTuple):
-    x0: float
-    y0: float
-    x1: float
-    y1: float
-
-    @property
-    def width(self) -> float:
-        return self.x1 - self.x0
-
-    @property
-    def height(self) -> float:
-        return self.y1 - self.y0
-
-    @property
-    def area(self) -> float:
-        return self.width * self.height
-
-    @property
-    def center_distance(self) -> float:
-        """From its centre to the image's."""
-        return math.dist(self.xywh()[:2], (0.5, 0.5))
-
-    def xyxy(self) -> tuple[float, float, float, float]:
-        return self.x0, self.y0, self.x1, self.y1
-
-    def xywh(self) -> tuple[float, float, float, float]:
-        """Centre and size."""
-        return (self.x0 + self.x1) / 2, (self.y0 + self.y1) / 2, self.width, self.height
-
-    def ltwh(self) -> tuple[float, float, float, float]:
-        """Top left corner and size."""
-        return self.x0, self.y0, self.width, self.height
-
-    def to_pixels(self, w: int, h: int) -> "BBox":
-        """From 0..1 to the nearest whole pixels inside an image of this size."""
-        sides = zip(self, (w, h, w, h), strict=True)
-        return BBox(*(min(max(round(share * side), 0), side) for share, side in sides))
-
-
-def pixel_box(box: BBox, width: int, height: int) -> tuple[int, int, int, int]:
-    left, top, right, bottom = map(int, box.to_pixels(width, height))
-    return left, top, right, bottom
 
 
 class Masks(list[Any]):

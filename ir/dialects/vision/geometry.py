@@ -15,6 +15,7 @@ from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
 from axfuse.ir.dialects.vision.color_formats import YUV
+from axfuse.ir.dialects.vision.coordinates import Placement
 from axfuse.ir.dialects.vision.image import Image, as_image, inherit
 from axfuse.ir.operator import Operator, Primitive
 
@@ -29,16 +30,23 @@ class Geometry(NamedTuple):
     extent: Extent
     scale: Pair = (1.0, 1.0)
     offset: Pair = (0.0, 0.0)
+    placement: Placement = Placement()
+    """Where that frame lies in the whole one, if it is a cascade's crop."""
 
     def then(self, extent: Extent, scale: Pair = (1, 1), offset: Pair = (0, 0)) -> "Geometry":
         """The geometry of an image whose point `p` is `p * scale + offset` in the current one."""
         (sx, sy), (ox, oy) = self.scale, self.offset
         shift = (offset[0] * sx + ox, offset[1] * sy + oy)
-        return Geometry(self.frame, extent, (scale[0] * sx, scale[1] * sy), shift)
+        return Geometry(self.frame, extent, (scale[0] * sx, scale[1] * sy), shift, self.placement)
 
 
 class ImageOperator(Operator):
     """Takes one image, in any of the forms that users have."""
+
+    @property
+    def rebases(self) -> bool:
+        """Whether its result replaces the frame as what coordinates refer to, as a warp's does."""
+        return False
 
     def __call__(self, source: Any) -> Any:
         return record_geometry(inherit(self.apply(self.enter(source)), source))
@@ -69,7 +77,11 @@ class ImageOperator(Operator):
 
 
 def recolored(image: Image, steps: Sequence[ImageOperator]) -> Image:
-    return reduce(lambda so_far, step: step.recolor(so_far), steps, image)
+    """The frame that coordinates refer to after these steps, in the colours that they give."""
+    for index, step in enumerate(steps):
+        precedes_warp = any(later.rebases for later in steps[index + 1 :])
+        image = step.apply(step.read(image)) if precedes_warp else step.recolor(image)
+    return image
 
 
 def reframed(geometry: Geometry, steps: Sequence[ImageOperator]) -> Geometry:
@@ -122,8 +134,11 @@ class Frame:
 
     def __init__(self, source: Any) -> None:
         self.source, self.image = source, as_image(source)
-        self.start = Geometry(self.image.extent, self.image.extent)
+        placement = getattr(source, "placement", Placement())
+        self.start = Geometry(self.image.extent, self.image.extent, placement=placement)
         self.geometry: Geometry | None = self.start
+        self.outer_geometry = self.geometry
+        """The same, but it leaves crops aside."""
         self.keypoint_cols: tuple[int, ...] = ()
         """The keypoint columns of the decoder that ran last."""
         self._steps: list[ImageOperator] = []
@@ -141,7 +156,8 @@ class Frame:
 
     def follow(self, step: ImageOperator, source: Any, extent: Extent) -> None:
         if source is self.source:
-            self.geometry, self._steps, self._in_crop = Geometry(extent, extent), [], False
+            start = self.start._replace(frame=extent, extent=extent)
+            self.geometry, self._steps, self._in_crop = start, [], False
         elif known := self.geometry_of(source):
             self.geometry = known
         elif self.geometry is None or self.geometry.extent != extent:
@@ -149,7 +165,12 @@ class Frame:
         self.geometry = self.geometry and step.reframe(self.geometry)
         if not self._in_crop:
             self._steps.append(step)
-            self._whole = None
+            self._whole, self.outer_geometry = None, self.geometry
+
+    @property
+    def input(self) -> Any:
+        """The image that `frame_context` was given."""
+        return self.source
 
     def whole(self) -> Image:
         """The frame, in the colours that the operators so far have given it."""
@@ -157,9 +178,10 @@ class Frame:
             self._whole = recolored(self.image, self._steps)
         return self._whole
 
-    def enter_crop(self, crop: Image) -> None:
+    def enter_crop(self, crop: Image, placement: Placement) -> None:
         """The operators that follow work on this crop, and coordinates refer to it."""
-        self.geometry, self._in_crop = Geometry(crop.extent, crop.extent), True
+        self.geometry = Geometry(crop.extent, crop.extent, placement=placement)
+        self._in_crop = True
         self.record(crop)
 
 
@@ -167,11 +189,11 @@ current_frame: ContextVar[Frame | None] = ContextVar("current_frame", default=No
 
 
 @contextmanager
-def frame_context(image: Any) -> Iterator[None]:
+def frame_context(image: Any) -> Iterator[Frame]:
     """Lets operators that are called one at a time share the frame and its geometry."""
-    token = current_frame.set(Frame(image))
+    token = current_frame.set(frame := Frame(image))
     try:
-        yield
+        yield frame
     finally:
         current_frame.reset(token)
 

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from axfuse.ir.errors import FormatError
-from axfuse.ir.operator import OPERATORS, Operator, is_built_in
+from axfuse.ir.operator import BUILT_INS, OPERATORS, Operator, is_built_in
 from axfuse.runtime.device_config import DeviceConfig
 from axfuse.runtime.formats import archive, axm, limits
 from axfuse.runtime.formats.axe import schema, values
@@ -104,7 +104,9 @@ class StepReader:
             if step.kind == schema.LOAD:
                 operator: Operator = self._compiled(entry, place)
             else:
-                operator = self._operator(_find_class(step, place), entry, place)
+                operator = self._operator(
+                    _find_class(step, place, bool(self.members)), entry, place
+                )
             vars(operator)["name"] = step.name
         except (FormatError, ImportError):
             raise
@@ -173,9 +175,11 @@ class StepReader:
             raise axm.untrusted(reason)
 
 
-def _find_class(step: _CommonKeys, place: str) -> type[Operator]:
+def _find_class(step: _CommonKeys, place: str, is_packaged: bool) -> type[Operator]:
     kind, module = step.kind, step.module
     cls = OPERATORS.get(kind)
+    if is_packaged and not module:  # It names the module of each operator that isn't built in.
+        cls = BUILT_INS.get(kind, cls)
     if module and (cls is None or is_built_in(cls)):
         raise FormatError(
             f"the operator {kind!r} is defined in {module!r}; import that first, or use --plugin"

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from axfuse.ir.operator import Operator, wire_fields
+from axfuse.ir.parameters import LATER
 
 MANIFEST = "pipeline.toml"
 VERSION = "1.0"
@@ -21,3 +22,9 @@ def parameters(cls: type[Operator]) -> Mapping[str, dataclasses.Field[object]]:
 def sequence_type(field: dataclasses.Field[object]) -> type:
     """What a plain TOML array stands for in this field."""
     return list if "list" in str(field.type).lower() else tuple
+
+
+def is_left_out(field: dataclasses.Field[object], value: object) -> bool:
+    if LATER in getattr(field.type, "__metadata__", ()):
+        return value == field.default
+    return value is None and field.default is None

@@ -20,7 +20,7 @@ _TYPES = {cls.__name__: cls for cls in (bool, int, float, str)}
 _CONTAINERS = {cls.__name__: cls for cls in (list, tuple, set, frozenset)} | {"pairs": dict}
 _TAGS = (
     *_CONTAINERS,
-    *("dict", "none", "range", "bytes", "path", "type"),
+    *("dict", "none", "range", "slice", "bytes", "path", "type"),
     *("member", "array", "scalar", "dtype", "enum"),
 )
 _FURTHER_KEYS = {"member": ["of"], "array": ["dtype", "shape"], "scalar": ["dtype"]}
@@ -62,6 +62,8 @@ def _encode_other(value: Any) -> dict[str, Any]:
             return {"none": True}
         case range():
             return {"range": [value.start, value.stop, value.step]}
+        case slice():
+            return {"slice": encode((value.start, value.stop, value.step), tuple)}
         case bytes():
             return {"bytes": base64.b64encode(value).decode()}
         case PurePath():
@@ -100,6 +102,8 @@ def decode(value: Any, sequence: type, place: str) -> Any:
             return None
         case {"range": list(bounds)}:
             return range(*bounds)
+        case {"slice": list(bounds)}:
+            return slice(*decode(bounds, tuple, place))
         case {"bytes": str(text)}:
             return base64.b64decode(text, validate=True)
         case {"path": str(path)}:

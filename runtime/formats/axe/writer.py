@@ -106,7 +106,7 @@ class _Writer:
                 step[key] = list(map(self._step, value))
             elif isinstance(operator, ForeignModel) and key in ("file", "content"):
                 step["file"] = self._foreign(operator)
-            elif value is not None or field.default is not None:
+            elif not schema.is_left_out(field, value):
                 try:
                     step[key] = values.encode(value, schema.sequence_type(field))
                 except ValueError as error:

@@ -36,7 +36,8 @@ PIPELINE_STEPS = {
     "center_crop": "size",
     "color_convert": "dst src",
     "constant": "value",
-    "crop_roi": "property",
+    "crop_roi": "property indices format",
+    "crop_rotated_roi": "",
     "decode_detections": (
         "algo input_size num_classes confidence_threshold max_boxes_pre_nms use_multi_label"
     ),
@@ -74,6 +75,15 @@ PIPELINE_STEPS = {
     "to_image_tensor": "",
     "to_tensor": "",
     "top_k": "k",
+    "tracker": (
+        "algo return_all_states frame_rate track_buffer track_thresh match_thresh max_age "
+        "min_hits iou_threshold det_thresh delta inertia max_id cmc_enabled det_thr init_thr "
+        "match_thr tai_thr penalty_p penalty_q reduce_step max_time_lost min_len min_box_area "
+        "use_cmc dataset_type reid w_assoc_emb alpha_fixed_emb aw_enabled aw_param "
+        "enable_id_recovery rec_image_rect_margin rec_track_min_time_since_update_at_boundary "
+        "rec_track_min_time_since_update_inside rec_track_min_age rec_track_merge_lap_thresh "
+        "rec_track_memory_capacity rec_track_memory_max_age alpha use_aflink aflink_model"
+    ),
     "unpack": "",
 }
 ONNX_NODES = """
