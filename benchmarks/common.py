@@ -54,8 +54,9 @@ class Detector:
         decode = op.decode_detections(self.algo, 80, threshold)
         return op.seq(self.prepare, model, decode, op.nms(iou))
 
-    def objects(self, model: op.Operator) -> op.Seq:
-        return op.seq(self.rows(model), op.to_image_space(), op.ax_detection(op.CocoClasses))
+    def objects(self, model: op.Operator, *thresholds: float) -> op.Seq:
+        rows = self.rows(model, *thresholds)
+        return op.seq(rows, op.to_image_space(), op.ax_detection(op.CocoClasses))
 
 
 YOLOV8N = Detector("yolov8n", 640, Preset.ultralytics, "yolov8")
@@ -63,6 +64,28 @@ YOLOX_NANO = Detector("yolox_nano", 416, Preset.yolox, "yolox_raw")
 YOLO11N = Detector("yolo11n", 320, Preset.ultralytics, "yolov8")
 DETECTORS = {x.name: x for x in (YOLOV8N, YOLOX_NANO, YOLO11N)}
 
+
+@dataclass(frozen=True)
+class Network:
+    """A model that is timed up to its own output. It takes the whole frame, scaled to 0..1."""
+
+    name: str
+    size: int
+    color: str
+
+    @property
+    def source(self) -> Path:
+        return DATA / "models" / f"{self.name}.onnx"
+
+    @property
+    def prepare(self) -> op.Seq:
+        resize = op.resize(width=self.size, height=self.size)
+        return op.seq(op.color_convert(self.color, "BGR"), resize, op.to_tensor())
+
+
+NETWORKS = {
+    x.name: x for x in (Network("fastestdet", 352, "BGR"), Network("deeplab_mnv2", 513, "RGB"))
+}
 
 IMAGENET = DATA / "images/imagenet"
 PREPARE_IMAGENET = op.seq(

@@ -104,6 +104,19 @@ def classifier(engine: Engine) -> Callable[[Array], tuple[Array, Array]]:
     return classify
 
 
+def network(engine: Engine, size: int, rgb: bool) -> Callable[[Array], Array]:
+    """Gives the model's own output for the whole frame."""
+    tensor = np.empty((1, 3, size, size), np.float32)
+    planes = tensor[0, ::-1] if rgb else tensor[0]
+
+    def run(frame: Array) -> Array:
+        for plane, pixels in zip(planes, cv2.split(cv2.resize(frame, (size, size))), strict=True):
+            np.multiply(pixels, np.float32(1 / 255), plane)
+        return engine(tensor)
+
+    return run
+
+
 def quantize_for_onnxruntime(
     source: Path, output: Path, samples: list[Array], tail: list[str], has_vnni: bool
 ) -> None:

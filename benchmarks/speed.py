@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import cv2
 import layers
 import numpy as np
 import peers
@@ -19,6 +20,7 @@ from common import (
     CALIBRATION,
     DETECTORS,
     IMAGENET,
+    NETWORKS,
     PREPARE_IMAGENET,
     YOLOV8N,
     build,
@@ -34,8 +36,9 @@ from axfuse import compiler
 from axfuse.ir.dialects.device.boundary import DeviceSegment
 from axfuse.ir.types import Array
 from axfuse.runtime import op
+from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.image_files import find_images, read_image
-from axfuse.runtime.jit.isa import AVX512VNNI, NEONDOT
+from axfuse.runtime.jit.isa import ISAS
 
 Runner = Callable[[Array], Any]
 FLOAT = "onnxruntime float"
@@ -45,9 +48,12 @@ class Comparison:
     """One model, in the form that each runtime takes. Files already in `folder` are reused."""
 
     def __init__(self, name: str, folder: Path) -> None:
-        self.name, self.detector = name, DETECTORS.get(name)
-        source = self.detector.source if self.detector else folder / "resnet18.onnx"
+        self.name, self.detector, self.network = name, DETECTORS.get(name), NETWORKS.get(name)
+        known = self.detector or self.network
+        source = known.source if known else folder / "resnet18.onnx"
         source = source if source.exists() else exported_resnet18(str(folder))
+        self.prepare = known.prepare if known else PREPARE_IMAGENET
+        photos = CALIBRATION if known else IMAGENET / "calibration"
         self.axm = folder / f"{name}.axm"
         self.files = {
             FLOAT: source,
@@ -55,64 +61,81 @@ class Comparison:
             "OpenVINO float": source,
             "OpenVINO int8": folder / f"{name}-nncf.xml",
         }
-        if not all(path.exists() for path in (self.axm, *self.files.values())):
-            self._quantize(source)
+        if not self.axm.exists():
+            build(source, self.axm, photos, self.prepare)
+        if not all(path.exists() for path in self.files.values()):
+            self._quantize_for_peers(source, photos)
         self.model = op.load(self.axm)
 
-    def _quantize(self, source: Path) -> None:
-        prepare = self.detector.prepare if self.detector else PREPARE_IMAGENET
-        photos = CALIBRATION if self.detector else IMAGENET / "calibration"
-        if not self.axm.exists():
-            build(source, self.axm, photos, prepare)
-        samples = [np.asarray(prepare(photo))[None] for photo in find_images(photos)]
+    def _quantize_for_peers(self, source: Path, photos: Path) -> None:
+        samples = [np.asarray(self.prepare(photo))[None] for photo in find_images(photos)]
         last = compiler.check(source).partition.graph.nodes[-1].operator
         tail = [x.operator.name for x in last.graph.nodes] if last.name == "postamble" else []
-        has_vnni = AVX512VNNI.runs_here or NEONDOT.runs_here
         peers.quantize_for_onnxruntime(
-            source, self.files["onnxruntime int8"], samples, tail, has_vnni
+            source, self.files["onnxruntime int8"], samples, tail, _multiplies_bytes()
         )
         peers.quantize_for_openvino(source, self.files["OpenVINO int8"], samples, tail)
 
-    def ours(self) -> op.Seq:
+    def ours(self, *thresholds: float) -> op.Seq:
         if self.detector:
-            return self.detector.objects(self.model).optimized()
-        ranking = op.softmax(), op.top_k(5), op.ax_classification()
-        return op.seq(PREPARE_IMAGENET, self.model, *ranking).optimized()
+            return self.detector.objects(self.model, *thresholds).optimized()
+        ranking = () if self.network else (op.softmax(), op.top_k(5), op.ax_classification())
+        return op.seq(self.prepare, self.model, *ranking).optimized()
 
     def peer(self, name: str, threads: int, *thresholds: float) -> Runner:
         engine = peers.ENGINES[name.split()[0]](self.files[name], threads)
-        if not self.detector:
-            return peers.classifier(engine)
-        return peers.detector(
-            engine, self.detector.size, "yolox" in self.detector.algo, *thresholds
-        )
+        if detector := self.detector:
+            return peers.detector(engine, detector.size, "yolox" in detector.algo, *thresholds)
+        if network := self.network:
+            return peers.network(engine, network.size, network.color == "RGB")
+        return peers.classifier(engine)
 
     def frames(self) -> list[Array]:
-        photos = find_images(IMAGENET / "val")[:8]
-        return full_hd_frames() if self.detector else [np.asarray(read_image(x)) for x in photos]
+        if self.detector or self.network:
+            return full_hd_frames()
+        return [np.asarray(read_image(x)) for x in find_images(IMAGENET / "val")[:8]]
 
-
-def speed(comparison: Comparison, rounds: int) -> None:
-    frames = comparison.frames()
-    for threads in (1, 2):
+    def runners(self, threads: int, *thresholds: float) -> dict[str, Runner]:
         use_threads(threads)
-        runners = {name: comparison.peer(name, threads) for name in comparison.files}
-        _print(
-            f"latency, {threads} thread(s)",
-            median_times(runners | {"axfuse": comparison.ours()}, frames, rounds),
-        )
+        others = {name: self.peer(name, threads, *thresholds) for name in self.files}
+        return others | {"axfuse": self.ours(*thresholds)}
+
+
+def _multiplies_bytes() -> bool:
+    return any(isa.runs_here and dot_of(isa).group == 4 for isa in ISAS.values())
+
+
+def one_thread(comparison: Comparison, rounds: int) -> None:
+    _print("one thread", median_times(comparison.runners(1), comparison.frames(), rounds))
+
+
+def worst_case(comparison: Comparison, rounds: int) -> None:
+    """A square frame has no border, and at this threshold a large share of the anchors survive."""
+    if comparison.detector is YOLOV8N:
+        frames = [cv2.resize(frame, (1080, 1080)) for frame in comparison.frames()]
+        times = median_times(comparison.runners(1, THRESHOLD), frames, rounds)
+        _print(f"one thread, square frames, threshold {THRESHOLD}", times)
+
+
+def latency(comparison: Comparison, rounds: int) -> None:
+    _print("two threads, latency", median_times(comparison.runners(2), comparison.frames(), rounds))
+
+
+def throughput(comparison: Comparison, rounds: int) -> None:
+    frames = comparison.frames()
 
     def in_pairs(name: str) -> Runner:
         """Each of two threads has a one-thread model of its own, and half of the frames."""
         pair = [comparison.peer(name, 1) for _ in range(2)]
         return lambda batch: list(pool.map(lambda i: list(map(pair[i], batch[i::2])), (0, 1)))
 
+    use_threads(2)
     with ThreadPoolExecutor(2) as pool:
         runners = {name: in_pairs(name) for name in comparison.files} | {
             "axfuse": comparison.ours().batch
         }
         times = median_times(runners, [frames], rounds)  # type: ignore[list-item]
-    _print("throughput, 2 threads", {name: total / len(frames) for name, total in times.items()})
+    _print("two threads, throughput", {name: total / len(frames) for name, total in times.items()})
 
 
 def _print(title: str, times: Mapping[str, float]) -> None:
@@ -124,6 +147,8 @@ def _print(title: str, times: Mapping[str, float]) -> None:
 
 def agreement(comparison: Comparison, rounds: int) -> None:
     """With the float model on onnxruntime."""
+    if comparison.network:
+        return
     photos = validation_photos() if comparison.detector else find_images(IMAGENET / "val")
     images = list(map(read_image, photos))
     names = [name for name in comparison.files if name != "OpenVINO float"]
@@ -170,11 +195,20 @@ def by_layer(comparison: Comparison, rounds: int) -> None:
             layers.report(step)
 
 
-PARTS = {"speed": speed, "agreement": agreement, "start": start, "layers": by_layer}
+PARTS = {
+    "one": one_thread,
+    "worst": worst_case,
+    "latency": latency,
+    "throughput": throughput,
+    "start": start,
+    "agreement": agreement,
+    "layers": by_layer,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=[*DETECTORS, "resnet18"], help="default: all")
+    every_model = [*DETECTORS, "resnet18", *NETWORKS]
+    parser.add_argument("models", nargs="*", default=every_model, help="default: all")
     parser.add_argument("--only", nargs="*", choices=PARTS, default=list(PARTS))
     parser.add_argument("--rounds", type=int, default=5, help="turns for each runtime, of 8 frames")
     parser.add_argument(
