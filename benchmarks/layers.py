@@ -35,6 +35,7 @@ def report(segment: DeviceSegment, rounds: int = 20) -> None:
     if isa is None:
         sys.exit("the NumPy reference has no kernels to time: unset AXFUSE_ISA")
     launches = lower(segment, isa).launches
+    producers = segment.program.producers
     multiply = partial(native(_multiply, isa), np.ones(isa.lanes * PEAK_ACCUMULATORS, np.int32))
     *times, peak_time = _best_times([*_runners(launches, isa), multiply], rounds)
     peak = PEAK_ITERATIONS * PEAK_ACCUMULATORS * isa.lanes * dot_of(isa).group / peak_time
@@ -46,14 +47,18 @@ def report(segment: DeviceSegment, rounds: int = 20) -> None:
 
     print(f"{f'{isa.name}: peak {peak / 1e9:.0f} GMAC/s':<48}{'ms':>8}{'GMAC/s':>8}{'of peak':>9}")
     for launch, seconds in zip(launches, times, strict=True):
-        show(_name(launch), seconds, _products(launch))
+        show(
+            _name(launch, launch.result and producers[launch.result].operator),
+            seconds,
+            _products(launch),
+        )
     show("Total", sum(times), sum(map(_products, launches)))
 
 
-def _name(launch: Launch) -> str:
+def _name(launch: Launch, layer: object) -> str:
     kind = type(launch.kernel).__name__.removesuffix("Kernel")
     name = f"{kind:<12}{'x'.join(map(str, launch.operands[-1].size))}"
-    if isinstance(conv := launch.layer, Conv):
+    if isinstance(conv := layer, Conv):
         _, height, width, depth = conv.weight.shape
         name = f"{name:<26}{height}x{width}x{depth} stride {conv.window.strides[0]}"
     return name

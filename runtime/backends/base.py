@@ -1,13 +1,15 @@
 """The abstract back end, which each kind of device implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from axfuse.ir.dialects.device.boundary import Segment, TensorInfo
-from axfuse.ir.graph import Graph
+from axfuse.ir.dialects.fused.shortcuts import Shortcuts
+from axfuse.ir.graph import Graph, Node
 from axfuse.ir.types import Array
 from axfuse.passes.target import Target
 
@@ -40,6 +42,10 @@ class Instance(ABC):
     def run(self, *buffers: Array) -> Sequence[Array]:
         """Take padded buffers of codes, and return new ones that no later run overwrites."""
 
+    def run_fused(self, shortcuts: Shortcuts, *buffers: Array) -> Sequence[Array]:
+        """Like `run`, but free to take the shortcuts that the back end's `fusions` have found."""
+        return self.run(*buffers)
+
     @abstractmethod
     def close(self) -> None:
         """Free what it holds on the device. Closing twice does no harm."""
@@ -58,6 +64,9 @@ class Backend(ABC):
 
     board_models: frozenset[str] = frozenset()
     """The models that a `DeviceConfig` may name."""
+
+    fusions: Mapping[str, Callable[[Graph, Node], Any]] = MappingProxyType({})
+    """For each field of `Shortcuts` that its instances can use, the function that finds it."""
 
     @abstractmethod
     def devices(self) -> Sequence[Device]:

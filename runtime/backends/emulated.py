@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 from weakref import WeakValueDictionary
 
 from axfuse.ir.dialects.device.boundary import DeviceSegment, Segment
+from axfuse.ir.dialects.fused.shortcuts import Shortcuts
 from axfuse.ir.support.threads import process_lock
 from axfuse.ir.types import Array
+from axfuse.passes.fusions.border import keep_border
+from axfuse.passes.fusions.on_demand import heads_on_demand
 from axfuse.passes.target import TARGETS
 from axfuse.runtime import emulator
 from axfuse.runtime.backends.base import Backend, Device, Instance, check_core, check_setting
@@ -31,6 +35,7 @@ class EmulatedCore:
 class Emulator(Backend):
     name = "emulator"
     target = TARGETS["emulator"]
+    fusions = MappingProxyType({"border": keep_border, "demand": heads_on_demand})
 
     def __init__(self) -> None:
         self._cores: dict[tuple[Device, int], EmulatedCore] = {}
@@ -81,6 +86,9 @@ class _Program:
     """Kept alive, since its `id` is this program's cache key."""
     run: Callable[..., Any]
 
+    def __post_init__(self) -> None:
+        self.run_fused = emulator.with_shortcuts(self.run)
+
 
 class _Instance(Instance):
     def __init__(self, program: _Program, cores: Sequence[EmulatedCore]) -> None:
@@ -88,9 +96,17 @@ class _Instance(Instance):
         self._cores = cores
 
     def run(self, *buffers: Array) -> Sequence[Array]:
+        return self._counted(self._loaded().run(*buffers))
+
+    def run_fused(self, shortcuts: Shortcuts, *buffers: Array) -> Sequence[Array]:
+        return self._counted(self._loaded().run_fused(shortcuts, *buffers))
+
+    def _loaded(self) -> _Program:
         if self._program is None:
             raise ValueError("this instance is closed; load the segment again")
-        outputs = self._program.run(*buffers)
+        return self._program
+
+    def _counted(self, outputs: Any) -> Sequence[Array]:
         for core in self._cores:
             core.runs += 1
         return outputs if type(outputs) is tuple else (outputs,)

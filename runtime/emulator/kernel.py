@@ -9,9 +9,10 @@ from functools import singledispatch
 import numpy as np
 from numpy.typing import DTypeLike
 
+from axfuse.ir import graph
 from axfuse.ir.dialects.device.layers import Layer
 from axfuse.ir.operator import Operator
-from axfuse.runtime.emulator.buffers import View
+from axfuse.runtime.emulator.buffers import Buffer, View
 from axfuse.runtime.jit import Function, Index, Isa, Pointer, Value, chunks
 
 
@@ -84,8 +85,20 @@ class Launch:
     """The blocks of output channels in a band, if the kernel loops over `Task.blocks`."""
     products: int = 0
     """The multiplications for each element of the result, by the layer's definition."""
-    layer: Layer | None = None
-    """For profiles. The planner sets it."""
+    speedup: float = 1
+    """An estimate of how many times as fast it is as making all those multiplications."""
+    rows: int = 0
+    """The rows of the result in each band, if a band can be computed without the others."""
+    span: View | None = None
+    """Two int64, read as the launch starts: the first row to compute, and the row to stop at."""
+    result: graph.Value | None = None
+    """The value of the program that it computes. The planner sets it."""
+
+
+def spans(count: int) -> tuple[Buffer, list[View]]:
+    """A buffer that holds so many of `Launch.span`, and a view of each."""
+    table = Buffer(16 * count)
+    return table, [View(table, 16 * i) for i in range(count)]
 
 
 def generate(f: Function, kernel: Kernel) -> None:
@@ -120,3 +133,7 @@ def concatenates(layer: Operator) -> bool:
 def constant_result(layer: Operator) -> View | None:
     """Register this for a layer whose result is known at load time, and can be read in place."""
     return None
+
+
+def moves_channels(layer: Operator) -> bool:
+    return concatenates(layer) or sliced_channels(layer) is not None

@@ -18,6 +18,7 @@ from axfuse.ir.operator import Operator, Primitive, kind_of
 from axfuse.passes.manager import Pass, run_passes
 from axfuse.passes.rewrite import Event
 from axfuse.runtime.pipeline.origins import Origin, Origins
+from axfuse.runtime.pipeline.shortcuts import add_shortcuts
 from axfuse.runtime.results.labelling import AxClassification, Labelling, Place
 from axfuse.runtime.tracking.tracker import Tracker
 
@@ -131,6 +132,7 @@ class Lowering:
             return node
 
         graph = run_passes(graph, passes, self.log)
+        graph = add_shortcuts(graph, self.log, fusing=policy != "none")
         return replace(graph, nodes=tuple(map(finish, graph.nodes)))
 
     def subgraph(self, lower: Callable[["Lowering", Values], Values], *, shared: int = 0) -> Graph:

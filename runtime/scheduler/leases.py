@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from axfuse.ir.dialects.device.boundary import DeviceSegment, Segment
+from axfuse.ir.dialects.fused.shortcuts import Shortcuts
 from axfuse.ir.graph import Graph, Node
 from axfuse.ir.model import Model
 from axfuse.runtime.device_config import DeviceConfig
@@ -26,6 +27,7 @@ class Binding:
     """The model's original segment, so that its copies share one loaded instance."""
     core_allocation: int | str | None
     config: DeviceConfig | None
+    shortcuts: Shortcuts | None = None
 
     @cached_property
     def backend(self) -> str:
@@ -43,11 +45,14 @@ def bind_segments(
     def bound(node: Node) -> Node:
         if not isinstance(node.operator, Segment):
             return node
-        segment = copy.copy(node.operator)
-        # Plain assignment would verify the whole device program again.
-        object.__setattr__(
-            segment, "binding", Binding(lease, node.operator, core_allocation, config)
-        )
-        return replace(node, operator=segment)
+        binding = Binding(lease, node.operator, core_allocation, config)
+        return replace(node, operator=with_binding(node.operator, binding))
 
     return replace(graph, nodes=tuple(map(bound, graph.nodes)))
+
+
+def with_binding(segment: Segment, binding: Binding) -> Segment:
+    segment = copy.copy(segment)
+    # Plain assignment would verify the whole device program again.
+    object.__setattr__(segment, "binding", binding)
+    return segment

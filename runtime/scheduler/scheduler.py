@@ -96,6 +96,8 @@ class Scheduler(Multistream):
             # Frames that wait for a core need no CPU threads, so the running ones divide them all.
             frames = min(run_context().concurrent_frames, len(call.choices))
             with run_with(concurrent_frames=frames):
+                if binding.shortcuts:
+                    return instance.run_fused(binding.shortcuts, *buffers)
                 return instance.run(*buffers)
         finally:
             with self._lock:

@@ -31,7 +31,7 @@ def _lower(pool: AveragePool, isa: Isa, inputs: Sequence[View], result: View) ->
         constant(pool.divisors),
         *epilogue_operands,
     )
-    return [Launch(AveragePoolKernel(band, epilogue, dtype), band.count, operands)]
+    return [Launch(AveragePoolKernel(band, epilogue, dtype), band.count, operands, rows=band.rows)]
 
 
 @dataclass(frozen=True)

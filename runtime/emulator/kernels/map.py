@@ -13,7 +13,7 @@ from axfuse.runtime.jit import Function, Isa
 @lower_layer.register
 def _lower(layer: Map, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
     epilogue, operands = Epilogue.of(layer.formula, inputs, result, sums=0)
-    return [Launch(MapKernel(epilogue), result.size[0], operands)]
+    return [Launch(MapKernel(epilogue), result.size[0], operands, rows=1)]
 
 
 @dataclass(frozen=True)

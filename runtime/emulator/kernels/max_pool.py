@@ -18,7 +18,7 @@ def _lower(pool: MaxPool, isa: Isa, inputs: Sequence[View], result: View) -> lis
     (source,), channels = inputs, result.size[2]
     band = Band.over(source, pool.window, PixelFormat(source.dtype.type, channels))
     operands = (*band.operands(source, np.full(channels, code_range(source.dtype)[0])), result)
-    return [Launch(MaxPoolKernel(band), band.count, operands)]
+    return [Launch(MaxPoolKernel(band), band.count, operands, rows=band.rows)]
 
 
 @dataclass(frozen=True)

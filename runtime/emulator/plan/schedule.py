@@ -1,17 +1,19 @@
 """Lowers a segment's layers to a list of kernel launches over views."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
 from axfuse.ir.dialects.device.layers import Layer
+from axfuse.ir.graph import Graph, Value
 from axfuse.runtime.emulator.buffers import Buffer, View, constant
 from axfuse.runtime.emulator.codegen.copy import copy
 from axfuse.runtime.emulator.kernel import Launch, lower_layer
 from axfuse.runtime.emulator.plan.placement import place
 from axfuse.runtime.jit import Isa
 
-_EPILOGUE_COST = 32
+EPILOGUE_COST = 32
 """The time of the epilogue and store of one element, in multiplications."""
 
 
@@ -19,9 +21,18 @@ _EPILOGUE_COST = 32
 class Schedule:
     launches: Sequence[Launch]
     boundary: Sequence[Buffer]
-    """The buffers of the segment's inputs, and then those of its outputs."""
+    """The buffers of the segment's inputs, and then those of its outputs, and then any others
+    that the caller provides."""
     cost: int
     """An estimate, in multiplications."""
+    program: Graph
+    views: Mapping[Value, View]
+
+    def banded_launches(self) -> dict[Value, Launch]:
+        """The values that one launch computes whole, in bands of rows that could be left out."""
+        counts = Counter(launch.result for launch in self.launches)
+        banded = (x for x in self.launches if x.rows and not x.span and counts[x.result] == 1)
+        return {launch.result: launch for launch in banded if launch.result}
 
 
 def lower(segment: DeviceSegment, isa: Isa) -> Schedule:
@@ -37,13 +48,13 @@ def lower(segment: DeviceSegment, isa: Isa) -> Schedule:
         layer, operands = node.operator, [views[value] for value in node.inputs]
         assert isinstance(layer, Layer)
         if own := lower_layer(layer, isa, operands, views[node.output]):
-            launches += (replace(launch, layer=layer) for launch in own)
-            cost += node.output.type.size * (own[-1].products + _EPILOGUE_COST)
+            launches += (replace(launch, result=node.output) for launch in own)
+            cost += node.output.type.size * (own[-1].products + EPILOGUE_COST)
     for value, target in zip(program.outputs, targets, strict=True):
         launches += copy(views[value], target)
     for output, info in zip(outputs, segment.outputs, strict=True):
         launches += _pad(output, info)
-    return Schedule(launches, [view.buffer for view in (*inputs, *outputs)], cost)
+    return Schedule(launches, [view.buffer for view in (*inputs, *outputs)], cost, program, views)
 
 
 def _pad(output: View, info: TensorInfo) -> Iterator[Launch]:

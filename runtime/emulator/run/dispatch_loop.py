@@ -10,6 +10,7 @@ that are running, so any one worker can finish the call, and one that starts lat
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,19 @@ SPINS = 16384
 
 _PADDING = 2 * CACHE_LINE // 8
 """Extra counters at the end of each row, against false sharing."""
+
+
+class Entry(NamedTuple):
+    """A launch, as a row of the table that the loop reads."""
+
+    kernel: int
+    bands: int
+    blocks: int
+    record: int
+    """Where the records of its operands start."""
+    rows: int
+    span_base: int
+    span_offset: int
 
 
 def counters(phases: int, workers: int) -> NDArray[np.int64]:
@@ -38,7 +52,13 @@ def dispatch(f: Function) -> None:
     position, stop = f.variable(first_phase), f.variable(phases)
     with f.repeat_while(lambda: position.value < stop.value):
         phase = position.value
-        kernel, bands, blocks, record = (launches[phase % count * 4 + field] for field in range(4))
+        entry = launches + phase % count * len(Entry._fields)
+        kernel, bands, blocks, record, rows, base, offset = (
+            entry[field] for field in range(len(Entry._fields))
+        )
+        image, span = phase // count, f.at(bases[base] + offset, np.int64)
+        skipped = span[0] // rows
+        bands = (((span[1] + rows - 1) // rows).minimum(bands) - skipped).maximum(0)
         with f.loop(workers) as distance:
             worker = (own + distance) % workers
             claims = finished + (worker + 1) * (phases + _PADDING) + phase
@@ -49,7 +69,7 @@ def dispatch(f: Function) -> None:
                     (end - band * blocks).minimum(blocks),
                 )
                 with f.when(first < last):
-                    f.call(kernel, bases, records + record, phase // count, band, first, last)
+                    f.call(kernel, bases, records + record, image, skipped + band, first, last)
                     (finished + phase).atomic_add(last - first)
         complete = _spin_until(f, finished + phase, bands * blocks)
         stop.value = complete.where(phases, phase)

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
 from axfuse.ir.interpreter import as_result
-from axfuse.ir.types import Codes, TensorType
-from axfuse.runtime.emulator.buffers import Constant, aligned
+from axfuse.ir.types import Array, Codes, TensorType
+from axfuse.runtime.emulator.buffers import View, aligned
 from axfuse.runtime.emulator.kernel import generate
-from axfuse.runtime.emulator.plan.allocation import allocate
-from axfuse.runtime.emulator.plan.schedule import lower
-from axfuse.runtime.emulator.run.dispatch_loop import counters, dispatch
+from axfuse.runtime.emulator.plan.allocation import ABSOLUTE, allocate
+from axfuse.runtime.emulator.plan.schedule import Schedule, lower
+from axfuse.runtime.emulator.run.dispatch_loop import Entry, counters, dispatch
 from axfuse.runtime.emulator.run.thread_pool import POOL
 from axfuse.runtime.jit import Isa
 from axfuse.runtime.jit.native import address_of, native
@@ -26,24 +26,30 @@ WORK_PER_THREAD = 16_000_000
 
 _BACKOFF_SECONDS = 50e-6
 
+_EVERY_ROW = np.array([0, 2**62], np.int64)
+
 
 class NativeSegment:
     """A segment linked into tables for the dispatch loop. Any thread may call it."""
 
-    def __init__(self, segment: DeviceSegment, isa: Isa) -> None:
-        schedule = lower(segment, isa)
-        self._inputs, self._outputs = segment.inputs, segment.outputs
+    def __init__(self, segment: DeviceSegment, isa: Isa, schedule: Schedule | None = None) -> None:
+        self.segment, self.isa = segment, isa
+        # The records hold only addresses, so the schedule also keeps the constants alive.
+        self.schedule = schedule = schedule or lower(segment, isa)
         addresses, self._arena_size, self._scratch_size = allocate(schedule)
-        # The records hold only addresses, so this keeps the constants alive.
-        self._constants = [buffer for buffer in addresses if isinstance(buffer, Constant)]
-        launches: list[tuple[int, ...]] = []
+
+        def address(view: View) -> tuple[int, int]:
+            base, offset = addresses[view.buffer]
+            return base, offset + view.offset
+
+        launches: list[Entry] = []
         records: list[int] = []
-        for launch in schedule.launches:
-            code = native(generate, isa, launch.kernel).address
-            launches.append((code, launch.bands, launch.blocks, len(records)))
-            for view in launch.operands:
-                base, offset = addresses[view.buffer]
-                records += (base, offset + view.offset, *view.strides)
+        for x in schedule.launches:
+            code = native(generate, isa, x.kernel).address
+            span = address(x.span) if x.span else (ABSOLUTE, address_of(_EVERY_ROW))
+            launches.append(Entry(code, x.bands, x.blocks, len(records), x.rows or 1, *span))
+            for view in x.operands:
+                records += (*address(view), *view.strides)
         self._launches, self._records = np.array(launches, np.int64), np.array(records, np.int64)
         self._dispatch = native(dispatch, isa)
         self._phases = len(launches) * segment.inputs[0].shape[0]
@@ -52,10 +58,13 @@ class NativeSegment:
         self._idle_workspaces: list[list[NDArray[np.int8]]] = []
 
     def __call__(self, *buffers: Any) -> Any:
-        inputs = checked(buffers, self._inputs)
-        outputs = list(map(_new_buffer, self._outputs))
+        return self.run(checked(buffers, self.segment.inputs), ())
+
+    def run(self, inputs: Sequence[Codes], more: Sequence[Array]) -> Any:
+        """Takes checked inputs, and an array for each further boundary buffer of the schedule."""
+        outputs = list(map(_new_buffer, self.segment.outputs))
         with POOL.call() as threads:
-            self._run([*inputs, *outputs], min(threads, self._max_threads))
+            self._run([*inputs, *outputs, *more], min(threads, self._max_threads))
         return as_result(outputs)
 
     def _run(self, arrays: Sequence[Codes], workers: int) -> None:

@@ -12,6 +12,7 @@ from axfuse.ir.types import Array
 from axfuse.runtime.emulator import kernels  # noqa: F401  Importing it registers every kernel.
 from axfuse.runtime.emulator.kernel import has_kernel
 from axfuse.runtime.emulator.run.executable import NativeSegment, checked
+from axfuse.runtime.emulator.run.shortcuts import ShortcutRunner
 from axfuse.runtime.jit.isa import select_isa
 
 
@@ -34,6 +35,13 @@ def load(segment: DeviceSegment) -> Callable[..., Any]:
         return as_result([info.pad(x) for x, info in zip(results, segment.outputs, strict=True)])
 
     return layer_by_layer
+
+
+def with_shortcuts(loaded: Callable[..., Any]) -> Callable[..., Any]:
+    """What `load` gave, as a callable that takes a pipeline's `Shortcuts` before the buffers."""
+    if isinstance(loaded, NativeSegment):
+        return ShortcutRunner(loaded)
+    return lambda shortcuts, *buffers: loaded(*buffers)
 
 
 def _single_layer(node: Node) -> DeviceSegment:

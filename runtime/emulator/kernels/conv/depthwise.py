@@ -43,7 +43,7 @@ def lower_depthwise(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) 
         scratch(np.int32, band.columns * pixel.depth),
         *epilogue_operands,
     )
-    return Launch(Depthwise(band, pixels, epilogue), band.count, operands)
+    return Launch(Depthwise(band, pixels, epilogue), band.count, operands, rows=band.rows)
 
 
 @dataclass(frozen=True)

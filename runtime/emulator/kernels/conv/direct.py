@@ -48,7 +48,7 @@ def lower_direct(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> 
         scratch(np.int32, band.columns * tile.channels),
         *epilogue_operands,
     )
-    return Launch(kernel, band.count, operands, ceil_div(channels, tile.channels))
+    return Launch(kernel, band.count, operands, ceil_div(channels, tile.channels), rows=band.rows)
 
 
 def _depth(channels: int, window: Window, group: int) -> int:

@@ -77,7 +77,9 @@ def lower_winograd(
         scratch(np.int32, band.rows * band.columns * tile.channels),
         *epilogue_operands,
     )
-    return Launch(kernel, band.count, operands, ceil_div(channels, tile.channels))
+    blocks, saving = ceil_div(channels, tile.channels), 9 * transform.side**2 / kernel.planes
+    # The transforms take about a fifth of the time.
+    return Launch(kernel, band.count, operands, blocks, speedup=0.8 * saving, rows=band.rows)
 
 
 def _transformed_weights(transform: Transform, weight: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Rewrites a schedule to skip the pixels that a pipeline knows already, or will never read."""
