@@ -17,22 +17,25 @@ from axfuse.runtime.emulator.run.executable import NativeSegment, checked
 from axfuse.runtime.emulator.shortcuts.border import KeptBorder
 from axfuse.runtime.emulator.shortcuts.on_demand import OnDemand
 
+MIN_COST = 50_000_000
+"""The least work in a segment, in multiplications, for which shortcuts repay their launches."""
+
 
 class ShortcutRunner:
     """Plans each set of shortcuts at its second frame, since a single frame would not repay it."""
 
     def __init__(self, plain: NativeSegment) -> None:
         self._plain = plain
+        self._pays = plain.schedule.cost >= MIN_COST and plain.segment.inputs[0].shape[0] == 1
         self._plans: dict[Shortcuts, _Plan | None] = {}
 
     def __call__(self, shortcuts: Shortcuts, *buffers: Any) -> Any:
-        infos = self._plain.segment.inputs
         if (plan := self._plans.get(shortcuts)) is None:
-            if shortcuts not in self._plans or infos[0].shape[0] > 1:
+            if shortcuts not in self._plans or not self._pays:
                 self._plans.setdefault(shortcuts)
                 return self._plain(*buffers)
             plan = self._plans[shortcuts] = _Plan(self._plain, shortcuts)
-        return plan(shortcuts, checked(buffers, infos))
+        return plan(shortcuts, checked(buffers, self._plain.segment.inputs))
 
 
 class _Plan:

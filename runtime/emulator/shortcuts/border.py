@@ -50,9 +50,9 @@ class KeptBorder:
         table, slots = spans(3 * len(self._kept))
         launches: list[Launch] = []
         for launch in schedule.launches:
-            if launch.result in tensors:
-                restore = _restore(tensors[launch.result], schedule.views[launch.result])
-                first = 3 * self._kept.index(launch.result)
+            if (value := launch.result) and value in tensors:
+                restore = _restore(tensors[value], schedule.views[value])
+                first = 3 * self._kept.index(value)
                 # Restoring comes second, since a band may overhang the rows that it was asked for.
                 parts = zip((launch, restore, restore), slots[first:], strict=False)
                 launches += (replace(part, span=span) for part, span in parts)
