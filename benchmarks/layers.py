@@ -112,9 +112,9 @@ def _multiply(f: Function) -> None:
 def _best_times(runners: Sequence[Callable[[], object]], rounds: int) -> list[float]:
     times = np.empty((rounds, len(runners)))
     for turn, i in np.ndindex(times.shape):
-        start = time.perf_counter()
+        start = time.thread_time()
         runners[i]()
-        times[turn, i] = time.perf_counter() - start
+        times[turn, i] = time.thread_time() - start
     return list(times.min(axis=0))
 
 

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from axfuse.ir.dialects.device.formula import Formula, Step
 from axfuse.ir.dialects.device.layers import Map
+from axfuse.runtime.emulator.buffers import Constant
 from axfuse.runtime.emulator.run import executable
 from axfuse.runtime.jit import llvm
 from axfuse.runtime.jit.function import Function
@@ -64,7 +65,9 @@ class Arm:
     def run(self, segment, buffers):
         with patch.object(executable, "native", self.compile):
             run = executable.NativeSegment(segment, NEONDOT)
-        self.constants = [constant.data for constant in run._constants]
+        buffers_used = (x.buffer for launch in run.schedule.launches for x in launch.operands)
+        self.constants = [x.data for x in buffers_used if isinstance(x, Constant)]
+        self.constants.append(executable._EVERY_ROW.view(np.int8))
         run._dispatch, self.entry = self.dispatch, run._dispatch.address
         return run_guarded(run, buffers, self.guards)
 
@@ -98,7 +101,11 @@ class Arm:
                 1,
                 0,
             ],
-            "launches": [x for kernel, *rest in launches for x in (f"kernel{kernel}", *rest)],
+            "launches": [
+                x
+                for kernel, *rest, span in launches
+                for x in (f"kernel{kernel}", *rest, moved(span))
+            ],
             "records": [
                 x
                 for base, offset, *strides in records.reshape(-1, 5)

@@ -22,12 +22,11 @@ from axfuse.runtime.emulator.run import executable, shortcuts
 from axfuse.runtime.emulator.run.executable import NativeSegment
 from axfuse.runtime.emulator.shortcuts.border import KeptBorder
 from axfuse.runtime.emulator.shortcuts.on_demand import OnDemand
-from axfuse.runtime.jit.isa import ISAS
 from support import programs
 from support.guards import Guards, assert_same_bits, run_guarded
+from support.isas import BEST
 from support.pipelines import assert_same_rows, noise
 
-BEST = next(isa for isa in ISAS.values() if isa.runs_here)
 SAME = Window((3, 3), pads=(1, 1, 1, 1))
 
 
@@ -63,7 +62,7 @@ def trunk():
     rng, builder = np.random.default_rng(0), Builder()
 
     def conv(x, window, *others, depthwise=False):
-        layer = programs.conv(rng, x.type.dims[3], 32, window, len(others), depthwise)
+        layer = programs.conv(rng, x.type.dims[3], 32, window, [np.int8] * len(others), depthwise)
         return builder.add(layer, x, *others)
 
     x = conv(builder.input(tensor(np.int8, 1, 203, 150, 3)), Window((4, 3), (2, 1), (0, 1, 3, 1)))
@@ -98,7 +97,9 @@ def head():
     rng, builder = np.random.default_rng(1), Builder()
 
     def conv(x, channels, window, *others, depthwise=False):
-        layer = programs.conv(rng, x.type.dims[3], channels, window, len(others), depthwise)
+        layer = programs.conv(
+            rng, x.type.dims[3], channels, window, [np.int8] * len(others), depthwise
+        )
         return builder.add(layer, x, *others)
 
     x = builder.input(tensor(np.int8, 1, 21, 30, 32))
