@@ -208,7 +208,13 @@ def _check_layer(node: Node, place: str) -> None:
         batch, height, width, channels = node.inputs[0].type.dims
         height += sum(window.pads[::2])
         width += sum(window.pads[1::2]) + _VECTOR * (window.strides[1] - 1)
-        padded = batch * height * width * max(channels, _VECTOR)
+        padded = (
+            batch
+            * height
+            * width
+            * max(channels, _VECTOR)
+            * np.dtype(node.inputs[0].type.dtype).itemsize
+        )
         limits.TENSOR.check(padded, f"{place}: its padded input")
 
 

@@ -13,6 +13,7 @@ import tomli_w
 
 DATA = Path(__file__).parent.parent / "data"
 AXM, AXE = DATA / "model-1.0.axm", DATA / "pipeline-1.0.axe"
+AXM_2 = DATA / "model-2.0.axm"
 
 _CODECS = {
     ".toml": (lambda x: tomllib.loads(x.decode()), lambda x: tomli_w.dumps(x).encode()),

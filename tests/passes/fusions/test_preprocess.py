@@ -57,6 +57,15 @@ def device(channels=3):
     return with_preamble(net.read(net.input(1, channels, HEIGHT, WIDTH)))
 
 
+def test_an_int16_buffer_gets_the_same_codes():
+    net = Net()
+    model = with_preamble(net.read(net.input(1, 3, HEIGHT, WIDTH)), dtype=np.int16)
+    assert (
+        kinds(assert_same_bytes(op.seq(op.color_convert("RGB"), fit(), op.to_tensor(), model)))[:2]
+        == FUSED
+    )
+
+
 def fit():
     return op.letterbox(WIDTH, HEIGHT, FILL)
 

@@ -10,10 +10,10 @@ from onnx import TensorProto, helper
 from axfuse.ir.dialects.onnx.reader import from_onnx
 from axfuse.ir.dialects.onnx.writer import to_onnx
 from axfuse.passes.testing.network import Network
-from axfuse.runtime import FormatError, op
+from axfuse.runtime import FormatError, IncompatibleAxeError, op
 from axfuse.runtime.formats import host
 from axfuse.runtime.formats.embedded import parse_onnx
-from support.files import AXE, AXM, forged, members_of, parts_of, zipped
+from support.files import AXE, AXM, AXM_2, forged, members_of, parts_of, zipped
 from support.onnx_models import run_source
 
 MANIFEST, PROGRAM, WEIGHTS, PREAMBLE = "manifest.toml", "step1.json", "step1.bin", "step0.onnx"
@@ -74,6 +74,38 @@ def load(tmp_path):
 def test_an_entry_that_disagrees_is_named(load, parts, place, value, message):
     reduce(getitem, place[:-1], parts)[place[-1]] = value
     with pytest.raises(FormatError, match=message):
+        load(forged(parts))
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "message"),
+    [
+        (("inputs", 0, "dtype"), "int8", "zero point outside int8"),
+        (("inputs", 0, "dtype"), "int32", r"'int32'.*inputs\[0\].dtype"),
+        (("outputs", 0, "dtype"), "int8", "needs int8, not int16"),
+        (("outputs", 1, "dtype"), "int16", r"holds int16\[1,4,4,2\] NHWC, not int8"),
+        (("layers", 0, "formula", "dtype"), "int8", r"layers\[1\].*zero_point must be int8"),
+        (("layers", 0, "formula", "dtype"), "float32", r"'float32'.*formula.dtype"),
+        (("layers", 0, "bias", "dtype"), "int32", "bias must be int64"),
+        (("layers", 2, "weight", "dtype"), "int8", "bias must be int32"),
+        (("layers", 4, "formula", "steps", 0, "operands"), [0, 1], "no step 'sqrt' has 2"),
+    ],
+)
+def test_dtypes_that_disagree_are_named(load, place, value, message):
+    parts = parts_of(AXM_2)
+    reduce(getitem, place[:-1], parts["step0.json"])[place[-1]] = value
+    with pytest.raises(FormatError, match=message):
+        load(forged(parts))
+
+
+@pytest.mark.parametrize(
+    ("version", "error", "message"),
+    [("1.0", FormatError, "its layers need 2.0"), ("3.0", IncompatibleAxeError, "reads 2.0")],
+)
+def test_a_version_that_does_not_suit_is_named(load, version, error, message):
+    parts = parts_of(AXM_2)
+    parts[MANIFEST]["schema_version"] = version
+    with pytest.raises(error, match=message):
         load(forged(parts))
 
 

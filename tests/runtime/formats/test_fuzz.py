@@ -19,7 +19,7 @@ from axfuse.ir.dialects.onnx.protos import messages
 from axfuse.ir.interpreter import evaluate
 from axfuse.ir.operator import OPERATORS
 from axfuse.runtime import FormatError, op
-from support.files import AXE, AXM, DATA, forged, members_of, parts_of, zipped
+from support.files import AXE, AXM, AXM_2, DATA, forged, members_of, parts_of, zipped
 
 CASES = int(os.environ.get("AXFUSE_FUZZ", 0))
 SEEDED = 60
@@ -31,6 +31,7 @@ NUMBERS = [-(2**63), -(2**31), -129, -1, 0, 1, 2, 3, 4, 8, 64, 128, 2**16, 2**31
 FLOATS = [0.0, -1.0, 0.5, 1e-60, 1e-42, 3e38, 1e300, np.inf, np.nan]
 WORDS = [
     *("", "../x", "a\0", "int8", "int32", "float32", "object", "host", "device", "load", "1.1"),
+    *("int16", "int64", "2.0", "sum"),
     *("step0.onnx", "step1.bin", *OPERATIONS, *(layer.kind() for layer in LAYERS)),
     *(kind for kind in sorted(OPERATORS) if kind in op.__all__),
 ]
@@ -161,11 +162,15 @@ def test_damage_is_refused_or_changes_nothing(load, path, rng):
         np.testing.assert_equal(loaded(x), op.load(path)(x))
 
 
-@pytest.mark.parametrize("suffixes", [".toml", ".json", ".bin", ".onnx"])
+@pytest.mark.parametrize(
+    ("path", "suffixes"),
+    [*((AXM, x) for x in (".toml", ".json", ".bin", ".onnx")), (AXM_2, ".json"), (AXM_2, ".bin")],
+    ids=lambda x: getattr(x, "stem", x),
+)
 @fuzzing
 @given(rng=SEEDS)
-def test_a_forged_model_is_refused_or_runs(load, suffixes, rng):
-    if loaded := load(forge(rng, AXM, suffixes)):
+def test_a_forged_model_is_refused_or_runs(load, path, suffixes, rng):
+    if loaded := load(forge(rng, path, suffixes)):
         assert_runs_like_the_reference(loaded)
 
 

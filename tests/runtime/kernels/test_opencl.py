@@ -55,13 +55,13 @@ def launches(program, monkeypatch):
     return seen
 
 
-def pipeline(*steps, channels=3, focus=False):
+def pipeline(*steps, channels=3, focus=False, dtype=np.int8):
     net = Net()
     x = net.input(1, channels, SIZE, SIZE)
     if focus:
         corners = [(0, 0), (1, 0), (0, 1), (1, 1)]
         x = net.Concat(*(net.Slice(x, c, [SIZE] * 2, [2, 3], [2, 2]) for c in corners), axis=1)
-    model = with_preamble(net.read(net.Sub(x, 0.5)), low=-0.5, high=0.5)
+    model = with_preamble(net.read(net.Sub(x, 0.5)), low=-0.5, high=0.5, dtype=dtype)
     return op.seq(*steps, op.to_tensor(), model)
 
 
@@ -138,6 +138,12 @@ def test_the_device_gets_the_unfused_bytes(program, steps, extent, view, focus, 
 def test_other_formats(launches, steps, frame, channels):
     fused = preprocess_of(pipeline(*steps, channels=channels))
     np.testing.assert_array_equal(opencl_kernel(fused)(frame), fused(frame))
+    assert launches
+
+
+def test_an_int16_buffer(launches):
+    fused, frame = preprocess_of(pipeline(swap, box, focus=True, dtype=np.int16)), noise(60, 90)
+    np.testing.assert_array_equal(opencl_kernel(fused)(frame), fused(frame), strict=True)
     assert launches
 
 

@@ -76,8 +76,8 @@ def _digits(weight: Array) -> list[Array]:
 def _quad_offsets(band: Band, depth: int) -> Array:
     """Where each quad of a window lies, from its corner."""
     down, across = band.window.dilations
-    taps = [band.offset(i * down, j * across) for i, j in np.ndindex(*band.window.kernel)]
-    return np.add.outer(np.array(taps, np.int64), np.arange(0, depth, QUAD)).ravel()
+    rows, columns, quads = np.indices((*band.window.kernel, depth // QUAD), np.int64, sparse=True)
+    return np.ravel(rows * band.offset(down, 0) + columns * band.offset(0, across) + quads * QUAD)
 
 
 @dataclass(frozen=True)
