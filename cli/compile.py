@@ -1,6 +1,7 @@
 """`axfuse compile`."""
 
 import math
+import re
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ import typer
 
 from axfuse import compiler
 from axfuse.cli import options, presets
+from axfuse.cli.detectors.evidence import tail_of
 from axfuse.cli.model_summary import describe_model, partition_line, range_lines
 from axfuse.cli.presets import CUT_KEY, PIPELINE_KEY, PRESET_KEY, Preset
 from axfuse.cli.recipe import Recipe, read_recipe
@@ -21,7 +23,8 @@ from axfuse.cli.results import as_data
 from axfuse.cli.source import Source, editing
 from axfuse.cli.terminal import announce, say, say_json, waiting
 from axfuse.compiler.api import QuantizedModel
-from axfuse.compiler.calibration.samples import list_folder
+from axfuse.compiler.calibration.samples import list_folder, read_file
+from axfuse.ir.types import Array
 from axfuse.runtime import op
 from axfuse.runtime.formats import axm
 from axfuse.runtime.formats.manifest import parse_toml
@@ -63,10 +66,14 @@ def compile_model(
     outputs: options.Outputs = None,
     dump_ir: options.DumpIr = None,
     explain: options.Explain = False,
+    anchors: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.npy|W,H,...", help="An SSD's priors, or YOLOv5's anchors."),
+    ] = None,
 ) -> None:
     """Compile a model to int8 for the accelerator.
 
-    An Ultralytics export says its own task, size and class names. Any other model needs --preset
+    An Ultralytics export says its own task, size and class names. Most other models need --preset
     or --pipeline, since preprocessing is never guessed.
 
     \b
@@ -75,13 +82,17 @@ def compile_model(
     """
     if preset and pipeline:
         raise ValueError("--preset and --pipeline both say how to prepare photos; keep one")
+    if anchors is not None and preset not in (Preset.ssd, Preset.yolov5):
+        raise ValueError("--anchors goes with --preset ssd or --preset yolov5")
     _check_writable(output, (".axm", ".axe"))
     if report:
         _check_writable(report, (".html", ".htm"))
     if not images.is_dir():
         raise ValueError(f"there is no folder {images}; --images takes a folder of typical photos")
     is_package = output.suffix.lower() == ".axe"
-    source, samples = Source(model, editing(plugin, outputs)), list_folder(images)
+    samples = list_folder(images)
+    has_photos = samples[0].suffix.lower() != ".npy"
+    source = Source(model, editing(plugin, outputs), one_photo=has_photos)
     shapes = options.parse_shapes(input_shape or (), source.inputs)
     config = replace(
         source.config,
@@ -91,9 +102,11 @@ def compile_model(
         effort=effort,
         target=target,
     )
-    if samples[0].suffix.lower() != ".npy":
-        recipe, notes = _plan(source, shapes, preset, pipeline, samples[0])
-        _dry_run(recipe, source, samples, is_package)
+    if has_photos:
+        photos = list(map(read_image, samples[:: math.ceil(len(samples) / _DRY_RUN_PHOTOS)]))
+        sizes = None if anchors is None else _read_anchors(anchors)
+        recipe, notes = _plan(source, shapes, preset, pipeline, photos, sizes)
+        _dry_run(recipe, source, photos, is_package)
         config = replace(config, model_metadata=notes)
         prepared = f"the steps of {pipeline}" if pipeline else f"the {notes[PRESET_KEY]} preset"
     elif is_package or preset or pipeline:
@@ -150,31 +163,42 @@ def _plan(
     shapes: Mapping[str, tuple[int, ...]],
     preset: Preset | None,
     pipeline: Path | None,
-    photo: Path,
+    photos: Sequence[Array],
+    anchors: Array | None,
 ) -> tuple[Recipe, dict[str, str]]:
     """The steps around the model, and the metadata by which an .axm remembers them."""
     if pipeline:
         file = parse_toml(pipeline.read_bytes(), str(pipeline))
         return read_recipe(file, str(pipeline)), {PIPELINE_KEY: tomli_w.dumps(file)}
-    preset = presets.choose_preset(preset, source.metadata)
     inputs = [x.with_shape(shapes.get(name, x.shape)) for name, x in source.inputs.items()]
-    size = presets.input_size(inputs, source.metadata)
-    before = presets.preprocessing(preset, *size)
     if source.config.outputs:
+        preset = presets.choose_preset(preset, source.metadata)
+        before = presets.preprocessing(preset, *presets.input_size(inputs, source.metadata))
         return Recipe(before, []), {PRESET_KEY: preset.value, CUT_KEY: "true"}
-    outputs = source.operator(before(read_image(photo)))
-    given = list(map(np.shape, outputs if isinstance(outputs, tuple) else [outputs]))
-    after = presets.postprocessing(preset, source.operator, size, source.metadata, given)
-    return Recipe(before, after), {PRESET_KEY: preset.value}
+    tail = frozenset() if isinstance(source.model, Path) else tail_of(source.model.proto)
+    planner = presets.Planner(source.operator, inputs, source.metadata, photos, tail, anchors)
+    plan = planner.plan(preset)
+    return plan.recipe, plan.notes
 
 
-def _dry_run(recipe: Recipe, source: Source, photos: Sequence[Path], is_package: bool) -> None:
+def _read_anchors(given: str) -> Array:
+    """An .npy file, or numbers with any brackets and separators."""
+    if given.lower().endswith(".npy"):
+        return read_file(given)
+    try:
+        return np.array(re.sub(r"[][(),;]", " ", given).split(), np.float32)
+    except ValueError:
+        raise ValueError(
+            f"--anchors takes an .npy file, or numbers such as 10,13,16,30, not {given!r}"
+        ) from None
+
+
+def _dry_run(recipe: Recipe, source: Source, photos: Sequence[Array], is_package: bool) -> None:
     """Find steps that don't suit the model, or cannot be saved, before compiling."""
     pipeline = recipe.around(source.operator)
-    tried = photos[:: math.ceil(len(photos) / _DRY_RUN_PHOTOS)]
-    if all(as_data(pipeline(image), image) == [] for image in map(read_image, tried)):
+    if all(as_data(pipeline(image), image) == [] for image in photos):
         warnings.warn(
-            f"the float model finds nothing in the {len(tried)} photo(s) tried; check that they "
+            f"the float model finds nothing in the {len(photos)} photo(s) tried; check that they "
             "show its classes, and that --preset or --pipeline prepares them as in training",
             stacklevel=1,
         )

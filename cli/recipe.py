@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import tomli_w
+
 from axfuse.ir.errors import FormatError
 from axfuse.runtime import op
 from axfuse.runtime.formats.axe.reader import StepReader
 from axfuse.runtime.formats.axe.schema import KIND, LOAD
+from axfuse.runtime.formats.axe.writer import describe_step
+from axfuse.runtime.formats.manifest import parse_toml
 from axfuse.runtime.formats.validation import Table, check_keys, convert
 
 
@@ -37,3 +41,13 @@ def read_recipe(file: Table, name: str) -> Recipe:
     steps = [*steps[:place], {KIND: op.Identity.kind()}, *steps[place + 1 :]]
     operators = StepReader().steps(steps, name)
     return Recipe(op.seq(*operators[:place]), operators[place + 1 :])
+
+
+def write_steps(steps: Sequence[op.Operator]) -> str:
+    return tomli_w.dumps({"steps": list(map(describe_step, steps))})
+
+
+def read_steps(text: str, name: str) -> tuple[op.Operator, ...]:
+    if not (steps := StepReader().steps(parse_toml(text.encode(), name).get("steps", []), name)):
+        raise FormatError(f"{name} has no steps")
+    return steps

@@ -1,10 +1,11 @@
 """The float model that `compile` and `check` are given."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from axfuse.cli.batch import for_one_photo
 from axfuse.cli.plugins import load_plugins
 from axfuse.compiler import CompilerConfig
 from axfuse.compiler.frontend.importer import OnnxSource, open_source
@@ -26,11 +27,16 @@ def editing(plugins: Sequence[str] | None, outputs: Sequence[str] | None = None)
 class Source:
     path: Path
     config: CompilerConfig = field(default_factory=CompilerConfig)
+    one_photo: bool = False
+    """Whether it is fed single photos, whatever batch it was exported for."""
 
     @cached_property
     def model(self) -> Path | OnnxSource:
         """For the compiler. The user's ONNX passes run here, once."""
-        return self.path if is_pytorch(self.path) else open_source(self.path, self.config)
+        if is_pytorch(self.path):
+            return self.path
+        source = open_source(self.path, self.config)
+        return replace(source, proto=for_one_photo(source.proto)) if self.one_photo else source
 
     @cached_property
     def operator(self) -> ModelOperator:

@@ -48,6 +48,11 @@ def save(pipeline: Pipeline, path: str | os.PathLike[str], **about: str) -> Path
     return path
 
 
+def describe_step(operator: Operator) -> dict[str, Any]:
+    """The table that stands for an operator with no model in it."""
+    return _Writer()._step(operator)
+
+
 def _leaves(pipeline: Pipeline) -> list[Operator]:
     return [x for x in pipeline.walk() if not isinstance(x, Pipeline)]
 
