@@ -45,7 +45,9 @@ def _machine(isa: Isa) -> Any:
     triple = binding.get_process_triple()
     if not isa.runs_here:
         triple = f"{isa.architecture}-unknown-linux-gnu"
-    return _new_machine(triple, ",".join(f"+{name}" for name in isa.features))
+    # LLVM would otherwise split half of the int16 dot products into a multiply and an add.
+    tuning = ["fast-dpwssd"] if "avx512vnni" in isa.features else []
+    return _new_machine(triple, ",".join(f"+{name}" for name in (*isa.features, *tuning)))
 
 
 @cache
