@@ -19,10 +19,10 @@ from common import (
 )
 
 from axfuse import compiler
-from axfuse.cli.eval.metrics import CONFIDENCE, OVERLAP, TRUTH_FROM, box_scores
 from axfuse.ir.dialects.vision.image import Image
 from axfuse.ir.types import Array
 from axfuse.runtime import op
+from axfuse.runtime.evaluation.metrics import CONFIDENCE, OVERLAP, TRUTH_FROM, box_scores
 from axfuse.runtime.image_files import find_images, read_image
 
 THRESHOLD, IOU = CONFIDENCE, OVERLAP

@@ -23,9 +23,11 @@ from axfuse.cli.results import as_data
 from axfuse.cli.source import Source, editing
 from axfuse.cli.terminal import announce, say, say_json, waiting
 from axfuse.compiler.api import QuantizedModel
-from axfuse.compiler.calibration.samples import list_folder, read_file
+from axfuse.compiler.calibration.samples import list_samples, read_file
 from axfuse.ir.types import Array
 from axfuse.runtime import op
+from axfuse.runtime.datasets.arrays import is_array_file
+from axfuse.runtime.datasets.data_yaml import is_data_yaml
 from axfuse.runtime.formats import axm
 from axfuse.runtime.formats.manifest import parse_toml
 from axfuse.runtime.image_files import read_image
@@ -39,7 +41,7 @@ def compile_model(
     images: Annotated[
         Path,
         typer.Option(
-            metavar="DIR", help="Some tens of typical photos, or .npy inputs, for calibration."
+            metavar="DIR|data.yaml", help="Some tens of typical photos, or .npy or .npz inputs."
         ),
     ],
     output: Annotated[
@@ -87,11 +89,11 @@ def compile_model(
     _check_writable(output, (".axm", ".axe"))
     if report:
         _check_writable(report, (".html", ".htm"))
-    if not images.is_dir():
+    if not (images.is_dir() or is_data_yaml(images)):
         raise ValueError(f"there is no folder {images}; --images takes a folder of typical photos")
     is_package = output.suffix.lower() == ".axe"
-    samples = list_folder(images)
-    has_photos = samples[0].suffix.lower() != ".npy"
+    samples = list_samples(images)
+    has_photos = not is_array_file(samples[0])
     source = Source(model, editing(plugin, outputs), one_photo=has_photos)
     shapes = options.parse_shapes(input_shape or (), source.inputs)
     config = replace(
@@ -111,8 +113,8 @@ def compile_model(
         prepared = f"the steps of {pipeline}" if pipeline else f"the {notes[PRESET_KEY]} preset"
     elif is_package or preset or pipeline:
         raise ValueError(
-            f"{images} holds .npy inputs, which are used as they are; an .axe, --preset "
-            "and --pipeline need a folder of photos"
+            f"{images} holds {samples[0].suffix} inputs, which are used as they are; an .axe, "
+            "--preset and --pipeline need a folder of photos"
         )
     else:
         recipe, prepared = None, "no preprocessing"

@@ -18,7 +18,7 @@ _COMMANDS = {
     "check": ("check:check_model", "Say what would run on the device, what not, and why."),
     "inspect": ("inspect:inspect_file", "Show what an .axm or .axe holds."),
     "run": ("run:run_model", "Run a file on photos, videos or .npy arrays."),
-    "eval": ("eval.command:evaluate", "Measure accuracy, or agreement with the float model."),
+    "eval": ("eval:evaluate_file", "Measure accuracy, or agreement with the float model."),
     "bench": ("bench:bench_file", "Time each step, unfused and fused."),
     "devices": ("devices:list_devices", "List each back end's boards."),
     "demo": ("demo.command:demo", "Compile and run a small bundled detector."),

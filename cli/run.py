@@ -16,11 +16,12 @@ from axfuse.cli.presets import whole_pipeline
 from axfuse.cli.results import array_line, as_data, as_lines
 from axfuse.cli.saving import ResultFolder
 from axfuse.cli.terminal import say, say_json, with_progress
-from axfuse.compiler.calibration.samples import find_arrays, read_file
+from axfuse.compiler.calibration.samples import read_file
 from axfuse.ir.dialects.vision.decoding import Decoder
 from axfuse.ir.dialects.vision.geometry import ImageOperator
 from axfuse.ir.types import Array
 from axfuse.runtime import op
+from axfuse.runtime.datasets.arrays import find_arrays, is_array_file
 from axfuse.runtime.image_files import STILL_SUFFIXES, find_images, read_image
 from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.pipeline.base import Pipeline
@@ -54,7 +55,7 @@ def run_model(
     for each of its inputs, and give its raw outputs. A folder gives its photos, or else its arrays.
     """
     paths = [path for source in sources for path in _files(source, save)]
-    arrays = [path for path in paths if path.suffix.lower() == ".npy"]
+    arrays = list(filter(is_array_file, paths))
     if arrays and (len(arrays) < len(paths) or preset or confidence is not None):
         raise ValueError(
             ".npy arrays go straight into the model; run them with no photos, videos, --preset "
@@ -104,6 +105,7 @@ class _Run:
     def arrays(self, paths: Sequence[Path]) -> None:
         model = self.pipeline
         count = len(model.signature.names) if isinstance(model, ModelOperator) else 1
+        count = 1 if paths[0].suffix.lower() == ".npz" else count  # It holds all the inputs.
         if len(paths) % count:
             raise ValueError(
                 f"the model takes {count} inputs, but there are {len(paths)} .npy files; "
@@ -115,7 +117,7 @@ class _Run:
     def _one_input(self, paths: Sequence[Path]) -> None:
         title, given = ", ".join(map(str, paths)), list(map(read_file, paths))
         try:
-            result = self.pipeline(*given)
+            result = self.pipeline(*(given[0] if isinstance(given[0], tuple) else given))
         except ValueError as error:
             raise ValueError(f"{title}: {error}") from error
         outputs = list(map(np.asarray, result if isinstance(result, tuple) else [result]))

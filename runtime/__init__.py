@@ -1,6 +1,8 @@
 """Loads compiled models, and runs pipelines built from `op`."""
 
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from axfuse.ir.dialects.device.boundary import TensorInfo
 from axfuse.ir.dialects.vision.color_formats import ColorFormat
@@ -18,6 +20,10 @@ from axfuse.runtime.postamble.declaration import Postamble
 from axfuse.runtime.postamble.yolo import UltralyticsYoloPostamble
 from axfuse.runtime.profiling import profile
 
+if TYPE_CHECKING:
+    from axfuse.runtime.evaluation.api import evaluate
+    from axfuse.runtime.evaluation.report import Evaluation
+
 # File formats plug in here, so that operators and pipelines need not import them.
 as_image.register(str | os.PathLike, read_image)
 Pipeline._write_package = writer.save
@@ -27,6 +33,7 @@ __all__ = [
     "ClassificationPostamble",
     "ColorFormat",
     "DeviceConfig",
+    "Evaluation",
     "FormatError",
     "Image",
     "IncompatibleAxeError",
@@ -35,8 +42,16 @@ __all__ = [
     "UltralyticsYoloPostamble",
     "cv",
     "device_config",
+    "evaluate",
     "live",
     "op",
     "profile",
     "scheduler",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Evaluation is imported when it is first used, since most programs only run."""
+    if name not in ("evaluate", "Evaluation"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("axfuse.runtime.evaluation.api"), name)

@@ -1,5 +1,6 @@
 """Reads calibration data, one sample at a time."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -14,10 +15,14 @@ from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.errors import CompileError
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array
+from axfuse.runtime.datasets.arrays import find_arrays, is_array_file, read_arrays
+from axfuse.runtime.datasets.data_yaml import DataYaml, is_data_yaml
 from axfuse.runtime.image_files import find_images, read_image
 
 Calibration: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 Preprocess: TypeAlias = Callable[[Any], Any]
+
+_MOST_FROM_A_SPLIT = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +65,7 @@ def read_samples(
     opens_files = preprocess is None or isinstance(preprocess, Operator)
     items: Any = source
     if isinstance(source, str | os.PathLike):
-        items, opens_files = list_folder(Path(source)), True
+        items, opens_files = list_samples(Path(source)), True
     elif not hasattr(source, "__getitem__") and not isinstance(source, Iterable):
         raise CompileError(f"calibration needs a folder or an iterable of samples, not {source!r}")
     elif isinstance(source, Mapping):
@@ -102,14 +107,11 @@ def in_batches(samples: Iterable[Sample], signature: Signature) -> Iterator[Samp
         yield _stack((waiting * batch)[:batch])
 
 
-def read_file(file: str | os.PathLike[str]) -> Array:
-    """The array in a `.npy` file, or else an image."""
+def read_file(file: str | os.PathLike[str]) -> Any:
+    """The arrays in an `.npy` or `.npz` file, or else an image."""
     path = Path(file)
     try:
-        if path.suffix.lower() != ".npy":
-            return read_image(path)
-        with path.open("rb") as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
+        return read_arrays(path) if is_array_file(path) else read_image(path)
     except (OSError, ValueError) as error:
         named = str(error) if path.name in str(error) else f"cannot read {path}: {error}"
         raise CompileError(named) from error
@@ -123,24 +125,24 @@ def _is_one_image(source: object) -> bool:
     return False
 
 
-def find_arrays(folder: Path) -> list[Path]:
-    """The `.npy` files in a folder and its subfolders, less hidden ones."""
-    return sorted(
-        path
-        for path in folder.rglob("*.[nN][pP][yY]")
-        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-
-
-def list_folder(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise CompileError(f"there is no folder {folder}; calibration needs one, or an iterable")
-    arrays, images = find_arrays(folder), find_images(folder)
-    if arrays and images:
-        raise CompileError(f"{folder} mixes images and .npy files; keep one kind for calibration")
+def list_samples(source: Path) -> list[Path]:
+    """A folder's images or arrays, or photos from all over a `data.yaml`'s training split."""
+    if is_data_yaml(source):
+        try:
+            photos = DataYaml(source).calibration_photos()
+        except (OSError, ValueError) as error:
+            raise CompileError(str(error)) from error
+        return photos[:: math.ceil(len(photos) / _MOST_FROM_A_SPLIT)]
+    if not source.is_dir():
+        raise CompileError(f"there is no folder {source}; calibration needs one, or a data.yaml")
+    arrays, images = find_arrays(source), find_images(source)
+    if images and any(x.suffix.lower() == ".npy" for x in arrays):
+        raise CompileError(f"{source} mixes images and .npy files; keep one kind for calibration")
     if not arrays and not images:
-        raise CompileError(f"the calibration set is empty: {folder} has no images or .npy files")
-    return arrays or images
+        raise CompileError(
+            f"the calibration set is empty: {source} has no images, .npy or .npz files"
+        )
+    return images or [x for x in arrays if x.suffix.lower() == ".npy"] or arrays
 
 
 def _apply(preprocess: Preprocess, item: Any, label: str) -> Any:

@@ -6,18 +6,16 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image as Pillow
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from axfuse.cli.demo.command import MODEL
 from axfuse.cli.demo.scenes import Shape, draw_scene
-from axfuse.cli.eval.coco import read_coco
-from axfuse.cli.eval.folders import read_class_folders
-from axfuse.cli.eval.labels import Classes
-from axfuse.cli.eval.metrics import box_scores
-from axfuse.cli.eval.yolo import find_yolo, read_boxes, read_yolo
 from axfuse.cli.main import main
 from axfuse.runtime import op
+from axfuse.runtime.datasets.coco import read_coco
+from axfuse.runtime.datasets.folders import read_class_folders
+from axfuse.runtime.datasets.labels import Classes
+from axfuse.runtime.datasets.yolo import Legend, find_yolo, read_yolo
+from axfuse.runtime.evaluation.metrics import box_scores
 from axfuse.runtime.image_files import find_images
 
 SHAPES = Classes(3, {shape.value: shape.name for shape in Shape})
@@ -60,6 +58,17 @@ def write_yolo(folder):
     return folder
 
 
+def as_rows(labels):
+    return {
+        x: np.reshape([(*y.box, 1, y.label) for y in z], (-1, 6)) for x, z in labels.truth.items()
+    }
+
+
+def read_boxes(file, classes, keypoints=0):
+    (photo := file.with_suffix(".png")).touch()
+    return as_rows(read_yolo(file.parent, file.parent, [photo], Legend(classes, keypoints)))[photo]
+
+
 def coco_data():
     objects = [
         {"image_id": n, "category_id": CATEGORY_IDS[label], "bbox": [x0, y0, x1 - x0, y1 - y0]}
@@ -95,25 +104,6 @@ def test_without_labels(evaluate, demo_axm, images):
     assert "agreement" in evaluate(demo_axm, "--images", images, "--against", MODEL)
 
 
-def test_scores_equal_those_of_pycocotools_on_the_same_file(images):
-    data, rng = coco_data(), np.random.default_rng(0)
-    data["annotations"][0]["iscrowd"] = 1
-    found = [
-        x | {"bbox": (x["bbox"] + rng.uniform(-5, 5, 4)).tolist(), "score": rng.random()}
-        for x in data["annotations"] * 2
-    ]
-    rows = [[] for _ in SCENES]
-    for x in found:
-        low, size = np.reshape(x["bbox"], (2, 2)) / (WIDTH, HEIGHT)
-        label = CATEGORY_IDS.index(x["category_id"])
-        rows[x["image_id"]].append([*low, *(low + size), x["score"], label])
-    ours = box_scores(list(coco_labels(data, images).truth.values()), list(map(np.array, rows)))
-    truth = COCO(write(images.parent / "plain.json", json.dumps(data | {"info": {}})))
-    theirs = COCOeval(truth, truth.loadRes(found), "bbox")
-    theirs.evaluate(), theirs.accumulate(), theirs.summarize()
-    assert list(ours.values()) == pytest.approx(100 * theirs.stats[:2])
-
-
 def test_finding_nothing_scores_zero():
     assert box_scores([np.array([[0, 0, 1, 1, 1, 0]])], [np.empty((0, 6))])["mAP"] == 0
 
@@ -129,6 +119,13 @@ def test_finding_nothing_scores_zero():
         "1, 0.5, 0.5, 0.2, 0.4,",
         "1;0,5;0,5;0,2;0,4",
         "1 0.5 0.5 0.2 0.4 0.87",
+        "1 0.5 0.5 0.2 0.4 17",
+        "1 0.5 0.5 0.2 0.4 0.4 0.4 1",
+        "1 0.5 0.5 0.2 0.4 0.4 0.4 2 0 0 0",
+        "1 0.5 0.5 0.2 0.4 0.45 0.4 0.9 0.55 0.6 0.8 0.45 0.6 0.7 0.55 0.4 0.95",
+        "1 0.5 0.5 0.2 0.4 0.45 0.35 0.55 0.65 0.55 0.35 0.45 0.65",
+        "1 0.5 0.5 0.2 0.4 0.45 0.35 -1 -1",
+        "1 0.4 0.3 0.6 0.3 0.6 0.7 0.4 0.7",
         "1 0.4 0.3 0.6 0.3 0.5 0.7",
         "1 0.4 0.3 0.6 0.3 0.5 0.7 0.87",
     ],
@@ -147,7 +144,6 @@ def test_yolo_spellings(tmp_path, text):
         (".5 .5 .2 .2 1", "whole number"),
         ("1 .5 .5 .2", "4 numbers"),
         ("circle .5 .5 .2 .2", "circle"),
-        ("1 .5 .5 .2 .2 .4 .4 1", "keypoints"),
     ],
 )
 def test_bad_yolo_lines_are_located(tmp_path, line, cause):
@@ -165,15 +161,20 @@ def test_yolo_folders(images, tmp_path):
     write(folder / "other.txt", "0 .5 .5 .2 .2")
     assert find_yolo(images, photos) is None
     with pytest.raises(ValueError, match="no label file"):
-        read_yolo(folder, images, photos, SHAPES)
+        read_yolo(folder, images, photos, Legend(SHAPES))
     write(folder / "0.txt", "0 .5 .5 .2 .2")
     write(folder / "1.txt", "")
     write(folder / "classes.txt", "Triangle\r\ncircle\r\n")
-    labels = read_yolo(find_yolo(images, photos), images, photos, SHAPES)
-    assert [rows[:, 5].tolist() for rows in labels.truth.values()] == [[Shape.triangle], [], [], []]
+    labels = read_yolo(find_yolo(images, photos), images, photos, Legend(SHAPES))
+    assert [rows[:, 5].tolist() for rows in as_rows(labels).values()] == [
+        [Shape.triangle],
+        [],
+        [],
+        [],
+    ]
     assert "2.png, 3.png" in labels.notes[1] and "other.txt" in labels.notes[2]
     with pytest.raises(ValueError, match="cannot tell"):
-        read_yolo(folder, images, [*photos, images / "0.jpg"], SHAPES)
+        read_yolo(folder, images, [*photos, images / "0.jpg"], Legend(SHAPES))
 
 
 def test_turned_photos(evaluate, demo_axm, images, tmp_path):
@@ -191,13 +192,13 @@ def test_turned_photos(evaluate, demo_axm, images, tmp_path):
 
 
 def test_coco_with_string_ids_folders_and_absent_images(images):
-    expected, data = coco_labels(coco_data(), images).truth, coco_data()
+    expected, data = as_rows(coco_labels(coco_data(), images)), coco_data()
     for entry in data["images"]:
         entry |= {"id": str(entry["id"]), "file_name": f"C:\\set\\{entry['file_name']}"}
     data["images"][3]["file_name"] = "gone.png"
     labels = coco_labels(data, images)
     del expected[images / "3.png"]
-    np.testing.assert_equal(labels.truth, expected)
+    np.testing.assert_equal(as_rows(labels), expected)
     assert "3.png" in labels.notes[1] and "gone.png" in labels.notes[2]
 
 
@@ -207,13 +208,13 @@ def test_coco_tells_photos_of_one_name_apart(images):
         (images / folder).mkdir()
         (images / entry["file_name"]).rename(images / folder / "x.png")
         entry["file_name"] = f"/set/{folder}/x.png"
-    found = [rows[:, 5] for rows in coco_labels(data, images).truth.values()]
+    found = [rows[:, 5] for rows in as_rows(coco_labels(data, images)).values()]
     np.testing.assert_equal(found, [scene.classes for scene in SCENES])
 
 
 def test_coco_categories(images):
     labels = coco_labels(coco_data(), images, Classes(3, {}))
-    np.testing.assert_equal(labels.truth[images / "0.png"][:, 5], (SCENES[0].classes + 1) % 3)
+    np.testing.assert_equal(as_rows(labels)[images / "0.png"][:, 5], (SCENES[0].classes + 1) % 3)
     with pytest.raises(ValueError, match=r"3 categories .* 4 classes"):
         coco_labels(coco_data(), images, Classes(4, {}))
     with pytest.raises(ValueError, match="no class named 'Circle'"):

@@ -153,7 +153,6 @@ def test_eval_sees_other_keypoints_or_masks_in_the_same_boxes(part, save, printe
         save(size)
         (report,) = printed("eval", "m.axe", "--images", "photos", "--against", "m.onnx")
         assert [report["agreement"], report[f"{part}_agreement"]] == pytest.approx([100, expected])
-        assert "mAP is for boxes" in report["notes"][1]
 
 
 def test_yolov5_rows_and_the_confidence(printed):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from axfuse.cli.eval.labels import Classes, Labels, noted
+from axfuse.runtime.datasets.labels import Classes, Labels, noted
 
 
 def read_class_folders(images: Path, photos: Sequence[Path], classes: Classes) -> Labels | None:

@@ -13,22 +13,43 @@ from typing import Any, TypeVar
 import cv2
 import numpy as np
 
+from axfuse.ir.types import Array
+
 _Key = TypeVar("_Key")
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """One labelled object. Its coordinates are in 0..1 of the photo."""
+
+    label: int
+    box: tuple[float, ...]
+    is_crowd: bool = False
+    """A region in which detections are neither right nor wrong."""
+    polygons: Sequence[Array] = ()
+    run_lengths: Mapping[str, Any] | None = None
+    """A mask in COCO's encoding, in place of polygons."""
+    keypoints: Array | None = None
+    """Rows of `x y visible`."""
+    area: float | None = None
+    """The share of the photo that it covers, where the labels say."""
 
 
 @dataclass
 class Labels:
     source: str
     truth: dict[Path, Any]
-    """For each photo that counts: its class, or its rows of boxes in 0..1."""
+    """For each photo that counts: its class, or its list of `Instance`."""
     notes: list[str] = field(default_factory=list)
+    names: Mapping[int, str] = field(default_factory=dict)
+    """What the labels call the classes, for a model that doesn't name them."""
 
 
 @dataclass(frozen=True)
 class Classes:
-    """A model's classes. It may have no names for them."""
+    """A model's classes. It may have no names for them, and a user's decoder no count."""
 
-    count: int
+    count: int | None
     names: Mapping[int, str]
 
     @cached_property
@@ -40,6 +61,9 @@ class Classes:
 
     def __contains__(self, name: str) -> bool:
         return _plain(name) in self._numbers
+
+    def calls(self, number: int, name: str) -> bool:
+        return number in self._numbers.get(_plain(name), [])
 
     def named(self, name: str, where: object) -> int:
         """Case doesn't matter, nor does the choice of space, hyphen or underscore."""
@@ -56,10 +80,9 @@ class Classes:
         return numbers[0]
 
     def numbered(self, number: int, where: object) -> int:
-        if not 0 <= number < self.count:
-            raise ValueError(
-                f"{where}: there is no class {number}; the model's are 0 to {self.count - 1}"
-            )
+        if number < 0 or (self.count and number >= self.count):
+            known = f"are 0 to {self.count - 1}" if self.count else "count from 0"
+            raise ValueError(f"{where}: there is no class {number}; the model's {known}")
         return number
 
 

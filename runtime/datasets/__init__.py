@@ -1,0 +1,1 @@
+"""Data sets on disk: their photos or arrays, and their labels."""

@@ -1,0 +1,1 @@
+"""A pipeline's accuracy against labels, and its agreement with the float model."""
