@@ -51,7 +51,7 @@ def test_a_long_row_is_cut_into_tasks(kind):
     maker = TokenProgram(rng, 1, [np.int16])
     getattr(maker, kind)(maker.tensor(1, 197, 72), (1, 197, 72))
     segment = programs.segment_of(maker.builder, maker.values[-1:], rng)
-    assert [x for x in lower(segment, BEST).launches if x.layer][-1].bands > 2
+    assert [x for x in lower(segment, BEST).launches if x.result][-1].bands > 2
     assert_exact(segment, programs.buffers_for(segment, rng), BEST)
 
 
@@ -85,7 +85,7 @@ def test_a_transpose_of_a_strided_view_works_on_squares(dtype):
     )
     layer = Gather(offsets[:, 0], offsets[0, :, 0], np.zeros(21, dtype))
     segment = programs.single_layer(layer, (2, 2, 21, 35), rng=rng, dtype=dtype)
-    assert [type(x.kernel) for x in lower(segment, BEST).launches if x.layer] == [Transpose]
+    assert [type(x.kernel) for x in lower(segment, BEST).launches if x.result] == [Transpose]
     assert_exact(segment, programs.buffers_for(segment, rng), BEST)
 
 
