@@ -1,5 +1,7 @@
 """Loads ONNX files, and says what a file is when it is not one."""
 
+import os
+import re
 import zipfile
 from os import PathLike
 from pathlib import Path
@@ -7,7 +9,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
-from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor
+from onnx.external_data_helper import ExternalDataInfo
 
 from axfuse.ir.dialects.onnx.protos import external_tensors
 from axfuse.ir.errors import FormatError
@@ -27,6 +29,8 @@ _MEMBERS = {
     "data.pkl": _CHECKPOINT,
     ".toml": "a compiled model or a pipeline package; open it with `axfuse inspect` or op.load",
 }
+# Hugging Face, DVC and git-annex name each file in their stores by a hash of its content.
+_DIGEST = re.compile("[0-9a-f]{30}")
 
 
 def load_onnx(path: str | PathLike[str]) -> ModelProto:
@@ -80,17 +84,35 @@ def _identify_archive(path: Path) -> str:
 
 
 def _load_weights(tensor: TensorProto, model_path: Path) -> None:
+    """ONNX's own loader refuses every link, and caches are made of links."""
     try:
         place = ExternalDataInfo(tensor)
-        side_file = model_path.parent / place.location
-        if not side_file.is_file():
-            raise ValueError(f"{side_file} is missing; put it beside the model")
+        side_file = _side_file(place.location, model_path)
+        with side_file.open("rb") as file:
+            file.seek(place.offset or 0)
+            size = side_file.stat().st_size
+            tensor.raw_data = file.read(size if place.length is None else min(place.length, size))
+        tensor.data_location = TensorProto.DEFAULT
+        del tensor.external_data[:]
         try:
-            load_external_data_for_tensor(tensor, str(model_path.parent))
-            tensor.data_location = TensorProto.DEFAULT
-            del tensor.external_data[:]
             onnx.numpy_helper.to_array(tensor)
         except ValueError as error:
             raise ValueError(f"{side_file} is cut short; copy it again ({error})") from error
-    except (ValueError, OSError, onnx.checker.ValidationError) as error:
+    except (ValueError, OSError) as error:
         raise FormatError(f"{model_path} keeps its weights in a side file, but {error}") from error
+
+
+def _side_file(name: str, model_path: Path) -> Path:
+    """A model from elsewhere must not get this machine's other files compiled in as weights."""
+    if Path(name).anchor or os.pardir in Path(os.path.normpath(name)).parts:
+        raise ValueError(f"its name {name!r} leaves the model's folder; export the model again")
+    path = model_path.parent / name
+    if not path.is_file():
+        raise ValueError(f"{path} is missing; put it beside the model")
+    real, folders = path.resolve(), (model_path.parent.resolve(), model_path.resolve().parent)
+    if not (any(map(real.is_relative_to, folders)) or _DIGEST.search(real.name)):
+        raise ValueError(
+            f"{path} links to {real}, which is neither in the model's folder nor in a cache; "
+            "if it does hold the weights, copy it in place of the link"
+        )
+    return path

@@ -1,5 +1,6 @@
 import io
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -66,6 +67,43 @@ def test_side_files_are_found_beside_the_model(tmp_path):
         import_model(path)
     side.unlink()
     with pytest.raises(CompileError, match=r"weights\.bin is missing"):
+        import_model(path)
+
+
+def with_side_file(folder, location="weights.bin"):
+    folder.mkdir(parents=True)
+    path, model = folder / "tiny.onnx", conv_model(1, 3, 4, 4)
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    for weight in model.graph.initializer:
+        weight.external_data[0].value = location
+    path.write_bytes(model.SerializeToString())
+    return path, folder / "weights.bin"
+
+
+def move_and_link(path, target, link=Path.symlink_to):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    link(path, path.rename(target))
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+@pytest.mark.parametrize(
+    "blobs",
+    [("blobs/model", "blobs/weights"), (f"ab/{'0c' * 15}", f"cd/{'1d' * 15}"), ("", "1d" * 32)],
+)
+def test_files_may_be_links_into_a_cache(blobs, link, tmp_path):
+    files = with_side_file(tmp_path / "snapshots/main")
+    for path, blob in zip(files, blobs, strict=True):
+        if blob:
+            move_and_link(path, tmp_path / blob, link)
+    assert import_model(files[0]).name == "tiny"
+    assert_computes(import_model(files[0]).graph, conv_model(1, 3, 4, 4))
+
+
+@pytest.mark.parametrize("name", ["../private", "a/../../private", "{}/private", "weights.bin"])
+def test_a_model_cannot_take_other_files_as_weights(name, tmp_path):
+    path, side = with_side_file(tmp_path / "model", name.format(tmp_path))
+    move_and_link(side, tmp_path / "private")
+    with pytest.raises(CompileError, match="the model's folder"):
         import_model(path)
 
 
