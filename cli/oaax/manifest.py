@@ -13,6 +13,7 @@ from axfuse.ir.model import Model
 from axfuse.ir.types import TensorType
 
 _ELEMENT_TYPES = {*range(1, 8), *range(9, 14), 16}
+_IMAGE_TYPES = {"FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "UINT8"}
 
 
 def describe(source: ModelProto, model: Model, model_file: str, scales: str) -> dict[str, Any]:
@@ -27,10 +28,13 @@ def describe(source: ModelProto, model: Model, model_file: str, scales: str) -> 
         "model_file": model_file,
         "precision": _precision(model),
         "equivalent": True,
-        "inputs": [_tensor(inputs[x.name], x.type, is_input=True) for x in model.graph.inputs],
-        "outputs": list({x.name: _tensor(x, y.type, is_input=False) for x, y in outputs}.values()),
+        "inputs": [_tensor(inputs[x.name], x.type) for x in model.graph.inputs],
+        "outputs": list({x.name: _tensor(x, y.type) for x, y in outputs}.values()),
         "toolchain": {"name": "axfuse", "version": version("axfuse")},
-        "extra": {"scales": scales},
+        "extra": {
+            "scales": scales,
+            "input_shapes": {x.name: list(map(int, x.type.dims)) for x in model.graph.inputs},
+        },
     }
 
 
@@ -45,20 +49,20 @@ def _precision(model: Model) -> str:
     return "MIXED" if is_wide or has_float else "INT8"
 
 
-def _tensor(declared: ValueInfoProto, compiled: TensorType, *, is_input: bool) -> dict[str, Any]:
-    """OAAX needs equal shapes in `onnx` and `native`, so both get the compiled shape."""
+def _tensor(declared: ValueInfoProto, compiled: TensorType) -> dict[str, Any]:
+    """OAAX needs the source's own shape in both `onnx` and `native`, dynamic sizes included."""
     original = read_type(declared.type)
-    shape = original.shape if compiled.shape is None else compiled.shape
+    shape = compiled.shape if original.shape is None else original.shape
     element = declared.type.tensor_type.elem_type
-    if element not in _ELEMENT_TYPES or shape is None or 0 in shape:
+    if element not in _ELEMENT_TYPES or shape is None or 0 in (compiled.shape or ()):
         raise CompileError(
             f"OAAX exchanges non-empty tensors of numbers with a known rank, and {declared.name!r} "
             "is not one; export the model without strings, sequences or maps at its ends"
         )
     native = element if compiled.dtype is None else helper.np_dtype_to_tensor_dtype(compiled.dtype)
-    is_image = is_input and len(shape) == 4 and shape[1] in (1, 3)
+    is_image = len(shape) == 4 and TensorProto.DataType.Name(element) in _IMAGE_TYPES
     form = {
-        "shape": [-1 if size is None else int(size) for size in shape],
+        "shape": [int(size or -1) for size in shape],
         "layout": "NCHW" if is_image else "X" * len(shape),
     }
     return {

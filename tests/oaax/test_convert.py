@@ -98,7 +98,7 @@ def test_tc_23_to_25_and_e2e_04_without_data_the_model_stays_in_float(tmp_path):
     loaded, manifest, log = converted(tmp_path, MODEL)
     assert_matches(loaded, network(), 1e-5)
     image = {"dtype": "FLOAT", "shape": [1, 3, 16, 16], "layout": "NCHW"}
-    out = {"dtype": "FLOAT", "shape": [1, 8, 14, 14], "layout": "XXXX"}
+    out = {"dtype": "FLOAT", "shape": [1, 8, 14, 14], "layout": "NCHW"}
     assert manifest.pop("toolchain").keys() == {"name", "version"}
     assert manifest == {
         "schema": "oaax-manifest/1",
@@ -108,7 +108,7 @@ def test_tc_23_to_25_and_e2e_04_without_data_the_model_stays_in_float(tmp_path):
         "equivalent": True,
         "inputs": [{"name": "image", "onnx": image, "native": image}],
         "outputs": [{"name": "out", "onnx": out, "native": out}],
-        "extra": {"scales": "none"},
+        "extra": {"scales": "none", "input_shapes": {"image": [1, 3, 16, 16]}},
     }
     assert "stays in float on the host" in log
     assert json.loads(log)[-1]["Data"] == {
@@ -118,16 +118,17 @@ def test_tc_23_to_25_and_e2e_04_without_data_the_model_stays_in_float(tmp_path):
     }
 
 
-def test_the_manifest_has_the_fixed_batch_and_both_float_types(tmp_path):
+def test_e2e_03_the_manifest_keeps_dynamic_sizes_and_has_both_float_types(tmp_path):
     _, manifest, _ = converted(tmp_path, network(batch="n", dtype=np.float16).SerializeToString())
     for entry in manifest["inputs"] + manifest["outputs"]:
         assert (entry["onnx"]["dtype"], entry["native"]["dtype"]) == ("FLOAT16", "FLOAT")
-        assert entry["onnx"]["shape"][0] == entry["native"]["shape"][0] == 1
+        assert entry["onnx"]["shape"][0] == entry["native"]["shape"][0] == -1
+    assert manifest["extra"]["input_shapes"] == {"image": [1, 3, 16, 16]}
 
 
 def test_qdq_scales_need_no_data(tmp_path):
     loaded, manifest, _ = converted(tmp_path, network(qdq=True).SerializeToString())
-    assert (manifest["precision"], manifest["extra"]) == ("INT8", {"scales": "model"})
+    assert (manifest["precision"], manifest["extra"]["scales"]) == ("INT8", "model")
     assert_matches(loaded, network(qdq=True), 0.03)
 
 
