@@ -36,17 +36,30 @@ def load_program(content: bytes) -> Any:
     try:
         return torch.export.load(io.BytesIO(content))
     except Exception as error:  # PyTorch's errors share no narrower base class.
-        raise FormatError(
-            f"PyTorch {torch.__version__} cannot read it: {error}; {_remedy(content)}"
-        ) from error
+        # Its own message may only point to warnings, so the file is asked first.
+        cause = _known_cause(content, torch.__version__) or (
+            f"{error}; if it has custom operators, first import the module that defines them"
+        )
+        raise FormatError(f"PyTorch {torch.__version__} cannot read it: {cause}") from error
 
 
-def _remedy(content: bytes) -> str:
+def _known_cause(content: bytes, installed: str) -> str | None:
+    graphs = b""
     with suppress(zipfile.BadZipFile, zlib.error), zipfile.ZipFile(io.BytesIO(content)) as archive:
-        graphs = (archive.read(name) for name in archive.namelist() if name.endswith(".json"))
-        if any(re.search(rb'"type": ?"cuda"', graph) for graph in graphs):
-            return f"it was exported on CUDA, so {ON_THE_CPU}"
-    return "if it has custom operators, first import the module that defines them"
+        graphs = b"".join(archive.read(x) for x in archive.namelist() if x.endswith(".json"))
+    if re.search(rb'"type": ?"cuda"', graphs):
+        return f"it was exported on CUDA, so {ON_THE_CPU}"
+    writer = re.search(rb'"torch_version": ?"(\d+\.\d+)', graphs)
+    if writer and _release(version := writer[1].decode()) > _release(installed):
+        return (
+            f"a newer PyTorch, {version}, wrote it; install that release, or export the model "
+            "again with this one"
+        )
+    return None
+
+
+def _release(version: str) -> list[int]:
+    return list(map(int, version.split(".")[:2]))
 
 
 def is_pt2(content: bytes) -> bool:
@@ -107,7 +120,7 @@ class Pt2Engine(Engine):
         tensors = (torch.from_numpy(np.array(x, order="C")) for x in inputs)
         args, kwargs = arguments(self._program, tensors)
         with torch.no_grad():
-            results = torch.utils._pytree.tree_leaves(self._module(*args, **kwargs))
+            results = self._program.call_spec.out_spec.flatten_up_to(self._module(*args, **kwargs))
         return [x.detach().numpy().copy() if torch.is_tensor(x) else x for x in results]
 
 

@@ -19,6 +19,9 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("onnxscript")
 nn = torch.nn
 
+from axfuse.compiler.frontend.pytorch.exporter import Exporter  # noqa: E402
+from axfuse.compiler.frontend.pytorch.modes import check_for_inference  # noqa: E402
+
 SAMPLES = torch.rand(8, 1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 X = SAMPLES[0]
 
@@ -123,20 +126,70 @@ def test_a_module_needs_an_example():
         compiler.check(Net(), CompilerConfig(sample_inputs=[torch.zeros(1, 5, 16, 16)]))
 
 
-@pytest.mark.parametrize("layer", [nn.BatchNorm2d(3), nn.Dropout()], ids=str)
-def test_training_mode_says_how_to_export_again(layer):
+class Attending(nn.Module):
+    def forward(self, x):
+        return nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.1 * self.training)
+
+
+class Frozen(nn.Dropout):
+    def forward(self, x):
+        with torch.no_grad():
+            return super().forward(x)
+
+
+class DropPath(nn.Module):
+    def forward(self, x):
+        return x * (torch.rand(1) + 0.9).floor() if self.training else x
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *(nn.BatchNorm2d(3), nn.InstanceNorm2d(3, track_running_stats=True), nn.RReLU()),
+        *(nn.Dropout(), nn.Dropout2d(), nn.AlphaDropout(), Attending(), Frozen(), DropPath()),
+    ],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_training_mode_says_how_to_export_again(layer, decomposed):
+    def program():
+        whole = exported(nn.Sequential(layer))
+        return whole.run_decompositions() if decomposed else whole
+
+    layer.train()
     with pytest.raises(CompileError, match=r"training mode.*model\.eval\(\)"):
-        compiler.check(exported(nn.Sequential(layer)))
+        compiler.check(program())
+    layer.eval()
+    check_for_inference(program())
+
+
+def forged(path, pattern, replacement):
+    torch.export.save(exported(Net().eval()), saved := io.BytesIO())
+    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(path, "w") as archive:
+        for name in source.namelist():
+            archive.writestr(name, re.sub(pattern, replacement, source.read(name)))
+    return path
 
 
 def test_cuda_says_how_to_export_again(tmp_path):
-    torch.export.save(exported(Net().eval()), saved := io.BytesIO())
-    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(tmp_path / "cuda.pt2", "w") as forged:
-        for name in source.namelist():
-            on_cuda = re.sub(rb'"cpu", ?"index": ?null', b'"cuda", "index": 0', source.read(name))
-            forged.writestr(name, on_cuda)
+    path = forged(tmp_path / "cuda.pt2", rb'"cpu", ?"index": ?null', b'"cuda", "index": 0')
     with pytest.raises(CompileError, match=r"on CUDA.*model\.cpu\(\)"):
-        compiler.check(tmp_path / "cuda.pt2")
+        compiler.check(path)
+
+
+def test_a_file_from_a_newer_pytorch_says_so(tmp_path):
+    newer = {b'"major": ': b'"major": 99', b'"torch_version": "': b'"torch_version": "2.100'}
+    versions = rb'("major": |"torch_version": ")[\d.]+'
+    path = forged(tmp_path / "newer.pt2", versions, lambda found: newer[found[1]])
+    for read in (compiler.check, op.pt2_model):
+        with pytest.raises(ValueError, match=r"cannot read it: a newer PyTorch, 2\.100, wrote it"):
+            read(path)
+
+
+def test_a_changed_exporter_names_the_tested_releases(monkeypatch):
+    monkeypatch.setattr("torch.onnx._internal.exporter._dispatching.dispatch", lambda node: None)
+    with pytest.raises(CompileError, match=r"a tested release, 2\.9 to"):
+        Exporter()
 
 
 def test_an_operator_between_layers_is_named():

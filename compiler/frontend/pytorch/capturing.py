@@ -12,11 +12,12 @@ import numpy as np
 import torch
 
 from axfuse.compiler.calibration.samples import Sample
+from axfuse.compiler.frontend.pytorch.modes import check_for_inference
 from axfuse.ir.dialects.onnx.reader import fixed_shape, with_shapes
 from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.types import UNKNOWN, Array, TensorType
-from axfuse.runtime.models.pt2 import ON_THE_CPU, arguments, load_program, signature_of
+from axfuse.runtime.models.pt2 import arguments, load_program, signature_of
 
 
 def capture(source: Any, shapes: Mapping[str, Sequence[int]], example: Sample | None) -> Any:
@@ -24,7 +25,7 @@ def capture(source: Any, shapes: Mapping[str, Sequence[int]], example: Sample | 
         program = _from_module(source, shapes, example)
     else:
         program = _read(Path(source)) if isinstance(source, str | PathLike) else source
-    _check_for_inference(program)
+    check_for_inference(program)
     return _with_fixed_shapes(program, shapes, example)
 
 
@@ -117,29 +118,6 @@ def _call(module: Any, arrays: Mapping[str, Array]) -> Any:
             break
         args.append(kwargs.pop(parameter.name))
     return export(module, args, kwargs)
-
-
-def _check_for_inference(program: Any) -> None:
-    for node in program.graph.nodes:
-        device = getattr(node.meta.get("val"), "device", None)
-        if device is not None and device.type != "cpu":
-            raise CompileError(f"{node.name!r} is on {device.type.upper()}; {ON_THE_CPU}")
-        if _trains(node):
-            raise CompileError(
-                f"the model was exported in training mode, as {node.name!r} shows; "
-                "call model.eval() and export it again"
-            )
-
-
-def _trains(node: Any) -> bool:
-    """Whether it drops elements at random, or learns the statistics of its batches."""
-    if not isinstance(node.target, torch._ops.OpOverload):
-        return False
-    names = (argument.name for argument in node.target._schema.arguments)
-    given = dict(zip(names, node.args, strict=False)) | node.kwargs
-    is_on = any(given.get(flag) is True for flag in ("train", "training", "use_input_stats"))
-    differs = any(given.get(key) for key in ("running_mean", "p", "dropout", "noise"))
-    return (is_on and differs) or bool(given.get("dropout_p"))
 
 
 def _with_fixed_shapes(

@@ -2,15 +2,15 @@
 
 import operator
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import torch
 from onnx import ModelProto
-from torch.onnx._internal.exporter import _dispatching, _fx_passes, _registration
 
 from axfuse.compiler.frontend.pytorch.capturing import export, first_line
 from axfuse.compiler.frontend.pytorch.ending import Ending
+from axfuse.compiler.frontend.pytorch.exporter import exporter
+from axfuse.compiler.frontend.pytorch.modes import check_for_inference
 from axfuse.compiler.frontend.pytorch.writing import node_name, to_onnx, to_pt2
 from axfuse.ir.errors import CompileError
 from axfuse.runtime.models.pt2 import Pt2Engine, Sidecar, signature_of
@@ -59,23 +59,14 @@ def split(source: Any) -> tuple[ModelProto, Ending]:
     )
 
 
-@cache
-def _registry() -> Any:
-    """The exporter's translations. No public call says which operators it has."""
-    return _registration.ONNXRegistry.from_torchlib()
-
-
 def _decomposed(source: Any) -> Any:
     """The program without writes in place, in operators that ONNX has wherever there are any."""
+    decompose = exporter().decompose
     try:
-        program = _fx_passes.decompose_with_registry(source, _registry())
+        program = decompose(source)
     except Exception as error:  # PyTorch's errors share no narrower base class.
         raise CompileError(f"PyTorch cannot lower the model: {first_line(error)}") from error
-    for name in program.graph_signature.buffers_to_mutate.values():
-        raise CompileError(
-            f"the model changes its buffer {name!r} on each call; call model.eval() and export it "
-            "again, or pass that state as an input and return it as an output"
-        )
+    check_for_inference(program)  # Only now does the signature list the buffers that it changes.
     for node in program.graph.find_nodes(op="call_function", target=operator.getitem):
         _split_as_slice(node)
     return program
@@ -124,7 +115,7 @@ def _is_input(placeholder: Any, state: Mapping[Any, Any]) -> bool:
 def _is_foreign(node: Any) -> bool:
     if node.target is operator.getitem or _kind(node).startswith(_CHECKS):
         return False
-    return _dispatching.dispatch(node, _registry())[0] is None
+    return not exporter().translates(node)
 
 
 def _tail(foreign: Sequence[Any], state: Mapping[Any, Any]) -> set[Any]:
