@@ -5,6 +5,7 @@ It needs pip install 'axfuse[ray]'. With no arguments, it runs the demo's detect
 
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
@@ -16,6 +17,7 @@ from axfuse.cli.demo.scenes import Shape, draw_scene
 from axfuse.runtime import Image, op
 
 WORKERS = 2
+TESTED_RAY = "2.61"
 
 
 class Detect:
@@ -59,7 +61,15 @@ def start_local_ray():
 
     # With the dashboard and reporting both off, Ray still starts the dashboard's process, which
     # asks cloud metadata servers where it runs. No setting stops that, so it is not started.
-    with mock.patch("ray._private.node.Node.start_api_server"):
+    # That takes a private method, so a release that has moved it is not started at all.
+    with ExitStack() as patches:
+        try:
+            patches.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
+        except (ImportError, AttributeError):
+            sys.exit(
+                f"This example cannot keep Ray {ray.__version__} off the network. Install the "
+                f"tested release, pip install 'ray[data]=={TESTED_RAY}.*', or use your own cluster."
+            )
         ray.init("local", num_cpus=WORKERS, num_gpus=0, include_dashboard=False)
     return ray
 

@@ -1,8 +1,10 @@
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -51,6 +53,14 @@ def test_ray_gives_the_results_of_plain_calls_and_leaves_no_process(tmp_path, mo
     assert len(images) == 16
     for image in images:
         assert f"{image.relative_to(tmp_path)}: {len(detector(image))} found" in lines
+
+
+def test_an_unknown_ray_is_not_started(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(__version__="9.0"))
+    monkeypatch.setitem(sys.modules, "ray._private", None)
+    with pytest.raises(SystemExit, match=r"Ray 9\.0.*tested release"):
+        runpy.run_path(RAY)["start_local_ray"]()
 
 
 def test_resnet18_labels_a_photo(shared, tmp_path):
