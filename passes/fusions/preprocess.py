@@ -19,10 +19,15 @@ from axfuse.passes.rule import Answer, Decline, fusion
 
 ImageStep = ImageChain | ColorConvert | Reframing | PerChannel
 
+_LONGEST_CHAIN = 32
+"""Each new step is checked against the whole chain, so an endless one would take quadratic time."""
+
 
 @fusion(ImageStep, ImageStep)
 def chain_image_steps(first: ImageOperator, second: ImageOperator, match: Match) -> Answer:
     steps = _as_chain(first).steps + _as_chain(second).steps
+    if len(steps) > _LONGEST_CHAIN:
+        return Decline(f"a chain holds {_LONGEST_CHAIN} steps at most")
     refusal = decline_subclasses(match) or _check_uint8(match) or _check_commutes(steps)
     return refusal or ImageChain(steps)
 

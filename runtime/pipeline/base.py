@@ -194,9 +194,10 @@ class Pipeline(Composite):
 
     def walk(self) -> Iterator[Operator]:
         """This operator and every one inside it, at any depth."""
-        yield self
-        for part in self.parts():
-            yield from part.walk() if isinstance(part, Pipeline) else (part,)
+        pending: list[Operator] = [self]
+        while pending:
+            yield (operator := pending.pop())
+            pending += reversed(operator.parts()) if isinstance(operator, Pipeline) else ()
 
     def with_parts(self, parts: tuple[Operator, ...]) -> Self:
         return copy.copy(self)

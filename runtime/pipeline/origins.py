@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from axfuse.ir.dialects.pipeline.routing import ItemGetter, NameResults, Pack, Together, Unpack
 from axfuse.ir.dialects.pipeline.signature import Bind
@@ -13,6 +14,9 @@ from axfuse.ir.dialects.vision.geometry import Extent, ImageOperator, Locate
 from axfuse.ir.dialects.vision.resizing import Reframing
 from axfuse.ir.graph import Builder, Node, Value
 
+_Reframings: TypeAlias = tuple[tuple[type, dict[str, object]], ...]
+"""Steps that resize or crop, in a form that compares."""
+
 
 @dataclass(frozen=True)
 class _Chain:
@@ -21,15 +25,14 @@ class _Chain:
     source: Value
     steps: tuple[ImageOperator, ...]
     result: Value
-
-    @property
-    def reframings(self) -> list[tuple[type, dict[str, object]]]:
-        return [(type(x), x.parameters()) for x in self.steps if isinstance(x, Reframing)]
+    reframings: _Reframings
 
 
 @dataclass(frozen=True)
 class Origin:
     chains: tuple[_Chain, ...] = ()
+    reframings: _Reframings = ()
+    """Those of all the chains. Collecting them at each step would take quadratic time."""
     model_size: Extent | None = None
     decoded: bool = False
     keypoint_cols: tuple[int, ...] = ()
@@ -56,8 +59,8 @@ class Origin:
                 "tell which one its rows come from; put it inside each branch"
             )
         geometry: tuple[Value, ...] = ()
-        for chain in self._geometric:
-            size = self.model_size if chain is self._geometric[-1] else None
+        for chain in (chains := self._geometric):
+            size = self.model_size if chain is chains[-1] else None
             geometry = (builder.add(Locate(chain.steps, size), chain.source, *geometry),)
         return geometry
 
@@ -92,7 +95,7 @@ class Origin:
 
     def renamed(self, new: Mapping[Value, Value]) -> "Origin":
         chains = (
-            _Chain(new.get(x.source, x.source), x.steps, new.get(x.result, x.result))
+            replace(x, source=new.get(x.source, x.source), result=new.get(x.result, x.result))
             for x in self.chains
         )
         frame, crop = (x and new.get(x, x) for x in (self.frame, self.crop))
@@ -114,7 +117,7 @@ class Origins(dict[Value, Origin]):
         origins = [self[value] for value in values]
         best = max(origins, key=_priority, default=Origin())
         tied = (x for x in origins if _priority(x) == _priority(best))
-        ambiguous = any(x.ambiguous or _reframings(x) != _reframings(best) for x in tied)
+        ambiguous = any(x.ambiguous or x.reframings != best.reframings for x in tied)
         return replace(best, ambiguous=ambiguous, items=(), is_packed=False)
 
     def propagate(self, node: Node) -> None:
@@ -134,10 +137,14 @@ class Origins(dict[Value, Origin]):
                 picked = step.pick(items)
                 return picked if isinstance(picked, Origin) else replace(origin, items=picked)
             case ImageOperator():
-                chains = _extended(origin.chains, node.inputs[0], step, node.outputs[0])
+                own = ((type(step), step.parameters()),) if isinstance(step, Reframing) else ()
+                chains = _joined(
+                    origin.chains, _Chain(node.inputs[0], (step,), node.outputs[0], own)
+                )
                 if step.rebases:
-                    return Origin(chains[-1:])
-                return Origin(chains, crop=origin.crop, ambiguous=origin.ambiguous)
+                    return Origin(chains[-1:], chains[-1].reframings)
+                reframings = origin.reframings + own
+                return Origin(chains, reframings, crop=origin.crop, ambiguous=origin.ambiguous)
             case Decoder():
                 return replace(origin, decoded=True, keypoint_cols=step.keypoint_cols)
             case ToImageSpace():
@@ -146,10 +153,11 @@ class Origins(dict[Value, Origin]):
                 return Origin(frame=node.output, crop=node.output)
             case Bind():
                 # A model's coordinates are those of its first image.
-                first = next((x for x in items if _reframings(x)), origin)
+                first = next((x for x in items if x.reframings), origin)
                 size = image_size(node.outputs) or image_size(node.inputs)
                 return Origin(
                     first.chains,
+                    first.reframings,
                     size,
                     frame=first.frame,
                     crop=first.crop,
@@ -158,22 +166,17 @@ class Origins(dict[Value, Origin]):
         return origin
 
 
-def _reframings(origin: Origin) -> list[object]:
-    return [step for chain in origin.chains for step in chain.reframings]
-
-
 def _priority(origin: Origin) -> tuple[bool, ...]:
     """At a join, boxes come from the branch with a decoder, or else from one that resizes."""
-    criteria = origin.decoded, _reframings(origin), origin.model_size, origin.chains, origin.frame
+    criteria = origin.decoded, origin.reframings, origin.model_size, origin.chains, origin.frame
     return tuple(map(bool, criteria))
 
 
-def _extended(
-    chains: tuple[_Chain, ...], source: Value, step: ImageOperator, result: Value
-) -> tuple[_Chain, ...]:
-    if chains and chains[-1].result is source:
-        return (*chains[:-1], _Chain(chains[-1].source, (*chains[-1].steps, step), result))
-    return (*chains, _Chain(source, (step,), result))
+def _joined(chains: tuple[_Chain, ...], new: _Chain) -> tuple[_Chain, ...]:
+    if chains and (last := chains[-1]).result is new.source:
+        steps, reframings = last.steps + new.steps, last.reframings + new.reframings
+        return (*chains[:-1], _Chain(last.source, steps, new.result, reframings))
+    return (*chains, new)
 
 
 def image_size(values: Sequence[Value]) -> Extent | None:

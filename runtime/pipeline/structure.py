@@ -1,6 +1,7 @@
 """Operators that arrange other operators."""
 
 import copy
+import sys
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
@@ -11,6 +12,9 @@ from axfuse.ir.parameters import text
 from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.pipeline.base import Pipeline
 from axfuse.runtime.pipeline.lowering import Lowering, Values
+
+_CALLS_OF_OTHERS = 100
+"""The part of Python's stack that is left for the caller, and for the innermost operator."""
 
 
 def _operators(steps: Iterable[Any]) -> tuple[Operator, ...]:
@@ -25,6 +29,20 @@ def _operators(steps: Iterable[Any]) -> tuple[Operator, ...]:
 
 class Group(Pipeline):
     steps: Annotated[tuple[Operator, ...], _operators]
+
+    _own_calls = 3
+    """How much deeper Python's stack gets when this group is lowered, copied or run."""
+    _calls = 0
+    """The same, with the groups inside it."""
+
+    def __post_init__(self) -> None:
+        inner = (step._calls for step in self.steps if isinstance(step, Group))
+        self._calls = self._own_calls + max(inner, default=0)
+        if self._calls > (room := sys.getrecursionlimit() - _CALLS_OF_OTHERS):
+            raise ValueError(
+                f"{self.kind()} is nested too deeply: the limit is {room // self._own_calls} "
+                "levels; give one seq all the steps, or raise sys.setrecursionlimit"
+            )
 
     def parts(self) -> tuple[Operator, ...]:
         return self.steps
@@ -46,6 +64,7 @@ class Seq(Group, wire_name="seq"):
 
     def __init__(self, *steps: Operator, name: str = "") -> None:
         self.steps, self.name = steps, name
+        self.__post_init__()
 
     def _split(self, name: str) -> tuple[Pipeline, Pipeline]:
         names = [step.name for step in self.steps]
@@ -77,6 +96,7 @@ class Par(Group, wire_name="par"):
         self.__post_init__()
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.steps:
             raise ValueError("par needs at least one branch")
         tuple_class(self._names)
@@ -100,12 +120,14 @@ class ForEach(Group, wire_name="for_each"):
     iter: Annotated[str, text] = "input"
 
     registered = True
+    _own_calls = 6
 
     def __init__(self, name: str, *steps: Operator, iter: str = "input") -> None:
         self.steps, self.name, self.iter = steps, name, iter
         self.__post_init__()
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         tuple_class((self.iter, self.name))
 
     def lower_parts(self, lowering: Lowering, inputs: Values) -> Values:
