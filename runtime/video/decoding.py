@@ -74,21 +74,26 @@ class Video(Reader):
             for packet in self._container.demux():
                 self._check_silence()
                 self._progress.add(packet)
-                if packet.stream is self._stream and packet.size:
+                # Half a packet would fail, and take the frames that the decoder holds with it.
+                is_whole = packet.size and not self._progress.ends_in_mid_packet
+                if packet.stream is self._stream and is_whole:
                     yield packet
         except av.FFmpegError as error:
             self._read_error = error.strerror
         yield None  # It makes the decoder give the frames that it holds.
 
     def _decoded(self) -> Iterator[Any]:
+        # These store no times to show frames at, and FFmpeg's guesses are out of order.
+        by_arrival = self._container.format.name in ("asf", "avi")
         for packet in self._packets():
             try:
                 for frame in self._stream.decode(packet):
                     frame.time_base = self._stream.time_base
+                    frame.pts = frame.dts if by_arrival else frame.pts
                     yield frame
             except av.FFmpegError as error:
                 # A recording that began between two key frames starts with such packets.
-                if self._count and not self._progress.ends_in_mid_packet:
+                if self._count:
                     self._skip(error)
 
     def _check_silence(self) -> None:

@@ -72,8 +72,19 @@ def test_copies_into_other_containers_are_whole(tmp_path):
             assert source.fps == pytest.approx(25)
 
 
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.avi", "mpeg4"), ("a.avi", "libx264"), ("a.wmv", "mpeg4")]
+)
+def test_frames_that_are_stored_out_of_order_keep_their_times(tmp_path, name, codec):
+    def reordered(stream):
+        stream.codec_context.max_b_frames = 2
+
+    video = encode(tmp_path / name, [noise(48, 64)] * 20, codec, setup=reordered)
+    assert seconds(read(video)) == pytest.approx(np.arange(20) / 25)
+
+
 def test_the_shared_videos(shared):
-    assert len(read(shared / "inputs/remuxed.avi")) == 50
+    assert seconds(read(shared / "inputs/remuxed.avi")) == pytest.approx(np.arange(50) / 25)
     assert len(read(shared / "inputs/variable_rate.webm")) == 40
 
 
@@ -87,7 +98,7 @@ def test_a_cut_is_reported_inside_a_frame_and_between_two(tmp_path, name, codec,
         seen = []
         with pytest.raises(OSError, match="breaks off"):
             seen.extend(cv.create_source(video))
-        assert 10 <= len(seen) <= 13
+        assert 11 <= len(seen) <= 12
 
 
 def test_a_damaged_frame_is_an_error_or_an_event(tmp_path):
