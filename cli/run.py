@@ -37,7 +37,7 @@ def run_model(
     ],
     save: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Write annotated pictures and videos, or raw outputs."),
+        typer.Option(metavar="DIR", help="Write annotated pictures and videos, and raw outputs."),
     ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="One JSON line for each photo, frame or array.")
@@ -90,7 +90,7 @@ class _Run:
         results = self.pipeline(image)
         self._print(str(path), {"image": str(path)}, image, results)
         if self.folder:
-            self.folder.picture(path, image, results)
+            self.folder.photo(path, image, results)
 
     def video(self, path: Path, *, alone: bool) -> None:
         saving = self.folder.video(path) if self.folder else nullcontext()
@@ -100,7 +100,7 @@ class _Run:
                 place = {"video": str(path), "frame": number}
                 self._print(f"{path}, frame {number}", place, image, results)
                 if add:
-                    add(image, results)
+                    add(number, image, results)
 
     def arrays(self, paths: Sequence[Path]) -> None:
         model = self.pipeline

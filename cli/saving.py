@@ -1,24 +1,30 @@
 """The folder that `run --save` writes to."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from axfuse.cli.results import annotated, save_annotated
+from axfuse.ir.dialects.vision.image import Image
 from axfuse.ir.types import Array
+from axfuse.runtime import cv
 from axfuse.runtime.formats.archive import write_file
 
-_USUAL_RATE = 25.0
+_LONGEST_NAME = 255
+"""In bytes, on most file systems."""
 
 
 class ResultFolder:
-    """Overwrites an earlier run's results, unless the folder also holds an input."""
+    """Objects are drawn, and arrays are saved as they are.
+
+    It overwrites an earlier run's results, unless the folder also holds an input.
+    """
 
     def __init__(self, folder: Path, inputs: Iterable[Path]) -> None:
         if folder.exists() and not folder.is_dir():
@@ -29,43 +35,64 @@ class ResultFolder:
         # Some file systems take names that differ in case for one file.
         self._folder, self._taken = folder, {path.name.casefold() for path in kept}
 
-    def picture(self, source: Path, image: Array, results: Any) -> None:
-        suffix = ".png" if source.suffix.lower() == ".png" else ".jpg"
-        save_annotated(image, results, self._free_name(source.stem, suffix))
+    def photo(self, source: Path, image: Array, results: Any) -> None:
+        if self.arrays(source, results):
+            suffix = ".png" if source.suffix.lower() == ".png" else ".jpg"
+            save_annotated(image, results, self._free_name(source.stem, suffix))
 
-    def arrays(self, source: Path, outputs: Iterable[Array]) -> None:
-        for index, array in enumerate(outputs):
+    def arrays(self, source: Path, results: Any, place: str = "") -> bool:
+        """Save each array, at any depth. Says whether there is anything else, to be drawn."""
+        leaves = list(_leaves(results))
+        arrays = [x for x in leaves if isinstance(x, np.ndarray | np.generic)]
+        for index, array in enumerate(arrays):
             np.save(content := io.BytesIO(), array, allow_pickle=False)
-            write_file(self._free_name(f"{source.stem}-output{index}", ".npy"), content.getvalue())
+            path = self._free_name(source.stem, ".npy", f"{place}-output{index}")
+            write_file(path, content.getvalue())
+        return len(arrays) < len(leaves)
 
     @contextmanager
-    def video(self, source: Path) -> Iterator[Callable[[Array, Any], None]]:
-        """Gives a function that adds a frame with its results."""
-        path, writer = self._free_name(source.stem, ".mp4"), cv2.VideoWriter()
-        rate, codec = _frame_rate(source), cv2.VideoWriter.fourcc(*"mp4v")
+    def video(self, source: Path) -> Iterator[Callable[[int, Image, Any], None]]:
+        """Gives a function that takes a frame's number, the frame and its results."""
+        from axfuse.runtime.video.encoding import video_writer  # PyAV is slow to import.
 
-        def add(image: Array, results: Any) -> None:
-            size = image.shape[1], image.shape[0]
-            if not (writer.isOpened() or writer.open(str(path.absolute()), codec, rate, size)):
-                raise OSError(f"cannot write the video {path}; choose another folder")
-            writer.write(annotated(image, results))
+        write = None
 
-        try:
+        def add(number: int, image: Image, results: Any) -> None:
+            nonlocal write
+            if self.arrays(source, results, f"-frame{number}"):
+                write = write or opened.enter_context(
+                    video_writer(self._free_name(source.stem, ".mp4"), _frame_rate(source))
+                )
+                write(annotated(image, results), image.presentation_timestamp or 0)
+
+        with ExitStack() as opened:
             yield add
-        finally:
-            writer.release()
 
-    def _free_name(self, stem: str, suffix: str) -> Path:
+    def _free_name(self, stem: str, suffix: str, detail: str = "") -> Path:
         for number in count(1):
-            path = self._folder / f"{stem}{f'-{number}' * (number > 1)}{suffix}"
+            ending = f"{detail}{f'-{number}' * (number > 1)}{suffix}"
+            while len(os.fsencode(stem + ending)) > _LONGEST_NAME:
+                stem = stem[:-1]
+            path = self._folder / (stem + ending)
             if path.name.casefold() not in self._taken and not path.is_symlink():
                 break
         self._taken.add(path.name.casefold())
         return path
 
 
+def _leaves(results: Any) -> Iterator[Any]:
+    """An empty list counts as one, since it says that no object was found."""
+    parts = list(results.values()) if isinstance(results, Mapping) else results
+    if isinstance(parts, list | tuple) and parts:
+        for part in parts:
+            yield from _leaves(part)
+    else:
+        yield results
+
+
 def _frame_rate(video: Path) -> float:
-    capture = cv2.VideoCapture(str(video.absolute()))
-    stated = capture.get(cv2.CAP_PROP_FPS)
-    capture.release()
-    return stated if stated > 0 else _USUAL_RATE
+    """A pipe cannot be opened again to ask."""
+    if not video.is_file():
+        return 0
+    with cv.create_source(video, buffer_size=0) as source:
+        return source.fps

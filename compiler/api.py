@@ -20,6 +20,7 @@ from axfuse.compiler.quantizer import quantize_model
 from axfuse.compiler.report.summary import Report
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.model import Model
+from axfuse.ir.support.names import as_text
 from axfuse.runtime.formats import axm
 from axfuse.runtime.formats.archive import MANIFEST
 from axfuse.runtime.models import CompiledModel
@@ -124,7 +125,7 @@ def _stamped(model: Model, config: CompilerConfig) -> Model:
     }
     return replace(
         model,
-        name=config.model_name or model.name,
+        name=as_text(config.model_name) or model.name,
         metadata={**model.metadata, **config.model_metadata},
         compilation={**model.compilation, **settings},
     )

@@ -9,6 +9,7 @@ from axfuse.ir.errors import CompileError, VerificationError
 from axfuse.ir.graph import Graph
 from axfuse.passes.manager import Pass, run_passes
 from axfuse.passes.rewrite import Event
+from axfuse.runtime.formats.archive import write_file
 
 
 class PassError(CompileError, VerificationError):
@@ -36,7 +37,7 @@ class PassRunner:
                 for stale in folder.glob("[0-9][0-9]-*.ir.txt"):
                     stale.unlink()
             stem = re.sub(r"[^\w+]", "", name)[:80]
-            (folder / f"{self.dumped:02}-{stem}.ir.txt").write_text(f"{graph}\n", "utf-8")
+            write_file(folder / f"{self.dumped:02}-{stem}.ir.txt", f"{graph}\n".encode())
         except OSError as error:
             raise CompileError(f"dump_ir: cannot write to {folder}: {error.strerror}") from error
         self.dumped += 1

@@ -15,6 +15,7 @@ from axfuse.ir.dialects.onnx.reader import fixed_shapes, from_onnx, inputs_of
 from axfuse.ir.dialects.onnx.storage import with_plain_storage
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.model import Model
+from axfuse.ir.support.names import as_text
 from axfuse.ir.types import TensorType
 from axfuse.passes.rewrite import Event
 from axfuse.runtime.formats.onnx_files import load_onnx
@@ -67,7 +68,9 @@ def open_source(model: SourceModel, config: CompilerConfig) -> OnnxSource:
 
         proto = run_onnx_passes(proto, config.onnx_passes, log)
         proto = cut(proto, config.outputs) if config.outputs else proto
-    return OnnxSource(proto, Path(model).stem if isinstance(model, str | PathLike) else "", log)
+    return OnnxSource(
+        proto, as_text(Path(model).stem) if isinstance(model, str | PathLike) else "", log
+    )
 
 
 def _load(model: SourceModel) -> ModelProto:

@@ -9,8 +9,8 @@ import struct
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -183,35 +183,60 @@ def read_folder(folder: Path) -> Members:
 
 
 def write_file(path: Path, content: bytes) -> None:
+    with writing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
     """Whatever goes wrong, `path` holds either its old content or all of the new."""
-    path = path.resolve()
-    temporary = _temporary_beside(path)
-    try:
-        _write_durably(temporary, content, like=path)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with _naming(path):
+        path = path.resolve()
+        if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
+            with path.open("wb") as device:
+                yield device
+            return
+        temporary = _temporary_beside(path)
+        try:
+            with _durable(temporary, like=path) as file:
+                yield file
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 def write_folder(path: Path, members: Members) -> None:
     """An existing folder is replaced, so the caller must know that it holds nothing else."""
     limits.MEMBERS.check(len(members), "it")
     limits.UNPACKED.check(sum(map(len, members.values())), "it")
-    path = path.resolve()
-    temporary, old = _temporary_beside(path), _temporary_beside(path)
+    with _naming(path):
+        path = path.resolve()
+        temporary, old = _temporary_beside(path), _temporary_beside(path)
+        try:
+            temporary.mkdir()
+            _copy_permissions(path, temporary)
+            for name, content in members.items():
+                with _durable(temporary / name, like=path / name) as file:
+                    file.write(content)
+            if path.is_dir():
+                path.rename(old)
+            temporary.rename(path)
+        finally:
+            if old.exists() and not path.exists():
+                old.rename(path)
+            for leftover in (temporary, old):
+                shutil.rmtree(leftover, ignore_errors=True)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """The system's errors name no file, or a temporary one."""
     try:
-        temporary.mkdir()
-        _copy_permissions(path, temporary)
-        for name, content in members.items():
-            _write_durably(temporary / name, content, like=path / name)
-        if path.is_dir():
-            path.rename(old)
-        temporary.rename(path)
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        for leftover in (temporary, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 
 
 def _temporary_beside(path: Path) -> Path:
@@ -219,10 +244,11 @@ def _temporary_beside(path: Path) -> Path:
     return path.with_name(f".{uuid.uuid4().hex}.part")
 
 
-def _write_durably(path: Path, content: bytes, like: Path) -> None:
+@contextmanager
+def _durable(path: Path, like: Path) -> Iterator[BinaryIO]:
     with path.open("xb") as file:
         _copy_permissions(like, path)
-        file.write(content)
+        yield file
         file.flush()
         os.fsync(file.fileno())
 

@@ -16,6 +16,7 @@ from onnx import ModelProto
 from axfuse.compiler.calibration.samples import Sample
 from axfuse.compiler.frontend.pytorch.ending import Ending
 from axfuse.ir.errors import CompileError
+from axfuse.ir.support.names import as_text
 from axfuse.runtime.models.pt2 import has_pt2_members
 
 
@@ -43,7 +44,7 @@ def convert(
         from axfuse.compiler.frontend.pytorch.splitting import split
 
         proto, ending = split(capture(source, shapes, example))
-    proto.graph.name = Path(source).stem if isinstance(source, str | PathLike) else "model"
+    proto.graph.name = as_text(Path(source).stem) if isinstance(source, str | PathLike) else "model"
     return proto, ending
 
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from axfuse.ir.errors import FormatError
 from axfuse.ir.operator import OPERATORS, Operator, is_built_in, kind_of
-from axfuse.runtime.formats import archive, axm
+from axfuse.ir.support.names import as_text
+from axfuse.runtime.formats import archive, axm, limits
 from axfuse.runtime.formats.axe import reader, schema, values
 from axfuse.runtime.formats.axe.layout import to_toml
 from axfuse.runtime.formats.manifest import checksums
@@ -77,11 +78,12 @@ class _Writer:
         bare = isinstance(pipeline, Seq) and not pipeline.name
         manifest = {
             "schema_version": schema.VERSION,
-            **{key: value or known[key] for key, value in about.items()},
+            **{key: as_text(value) or known[key] for key, value in about.items()},
             **_creation_time(),
             "steps": list(map(self._step, pipeline.parts() if bare else [pipeline])),
             "sha256": checksums(self._models),
         }
+        limits.check_nesting(manifest, "a package")
         return {schema.MANIFEST: to_toml(manifest).encode(), **self._models}
 
     def check_round_trip(self, saved: Operator, loaded: Operator) -> None:
@@ -166,7 +168,7 @@ class _Writer:
             same = (name for name, held in self._models.items() if held == content)
             name = next(same, f"unnamed-{len(self._models) + 1}{suffix}")
         else:
-            name = Path(model.file).name
+            name = as_text(Path(model.file).name)
             first = self._sources.setdefault(name, model.file)
             if Path(first).resolve() != Path(model.file).resolve():
                 raise ValueError(f"{first} and {model.file} have one file name; rename one of them")
