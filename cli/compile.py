@@ -19,7 +19,6 @@ from axfuse.cli.detectors.evidence import tail_of
 from axfuse.cli.model_summary import describe_model, partition_line, range_lines
 from axfuse.cli.presets import CUT_KEY, PIPELINE_KEY, PRESET_KEY, Preset
 from axfuse.cli.recipe import Recipe, read_recipe
-from axfuse.cli.results import as_data
 from axfuse.cli.source import Source, editing
 from axfuse.cli.terminal import announce, say, say_json, waiting
 from axfuse.compiler.api import QuantizedModel
@@ -32,8 +31,9 @@ from axfuse.runtime.formats import axm
 from axfuse.runtime.formats.manifest import parse_toml
 from axfuse.runtime.image_files import read_image
 from axfuse.runtime.models import CompiledModel
+from axfuse.runtime.results.objects import DetectedObject
 
-_DRY_RUN_PHOTOS = 8
+_DRY_RUN_PHOTOS, _CROWD = 8, 50
 
 
 def compile_model(
@@ -198,15 +198,28 @@ def _read_anchors(given: str) -> Array:
 def _dry_run(recipe: Recipe, source: Source, photos: Sequence[Array], is_package: bool) -> None:
     """Find steps that don't suit the model, or cannot be saved, before compiling."""
     pipeline = recipe.around(source.operator)
-    if all(as_data(pipeline(image), image) == [] for image in photos):
+    results = list(map(pipeline, photos))
+    tried, remedy = f"the {len(photos)} photo(s) tried", "--preset or --pipeline prepares them"
+    if all(isinstance(x, list) and not x for x in results):
         warnings.warn(
-            f"the float model finds nothing in the {len(photos)} photo(s) tried; check that they "
-            "show its classes, and that --preset or --pipeline prepares them as in training",
+            f"the float model finds nothing in {tried}; check that they show its classes, and "
+            f"that {remedy} as in training",
+            stacklevel=1,
+        )
+    elif all(map(_is_saturated, results)):
+        warnings.warn(
+            f"the float model is certain of over {_CROWD} objects in each of {tried}, as when its "
+            f"input is far too large; check that {remedy} as in training",
             stacklevel=1,
         )
     if is_package:
         with tempfile.TemporaryDirectory() as scratch:
             op.seq(recipe.before, *recipe.after).save_axe(Path(scratch, "trial.axe"))
+
+
+def _is_saturated(results: Any) -> bool:
+    found = results if isinstance(results, list) else []
+    return sum(isinstance(x, DetectedObject) and x.score > 0.999 for x in found) > _CROWD
 
 
 def _summary(quantized: QuantizedModel) -> dict[str, Any]:

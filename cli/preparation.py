@@ -51,7 +51,7 @@ def _steps(
         return [op.resize(*sides, interpolation="antialias", fit="cover"), crop]
 
     unit: list[op.Operator] = [op.to_tensor()]
-    levels = [op.to_image_tensor(), op.to_dtype()]
+    levels: list[op.Operator] = [op.to_image_tensor(), op.to_dtype()]
     imagenet = [*unit, op.normalize(_IMAGENET_MEAN, _IMAGENET_STD)]
     match preset:
         case Preset.ultralytics | Preset.yolov5:

@@ -34,8 +34,8 @@ CUT_KEY = "axfuse.cut"
 CHOICES = ", ".join(Preset)
 _UNSAID = "the model's metadata doesn't say how to prepare its images"
 _OR_A_FILE = "or compile with --pipeline FILE.toml"
-# Only their own trainers write these layouts, so the outputs say how photos are prepared.
-_UNMISTAKABLE = (Preset.yunet, Preset.scrfd, Preset.fastestdet)
+# Only their own trainers write these layouts with such tails, which says how to prepare photos.
+_UNMISTAKABLE = {Preset.yunet: {"Sigmoid"}, Preset.fastestdet: {"Sigmoid", "Softmax", "Concat"}}
 
 
 class UnknownPreparationError(ValueError):
@@ -77,7 +77,11 @@ class Planner:
         except MisfitError as misfit:
             others = self._presets_that_fit(preset)
             # Ultralytics gives its RT-DETR the same metadata, but stretches the photos for it.
-            if preset is Preset.ultralytics and Preset.rt_detr in others:
+            if (
+                preset is Preset.ultralytics
+                and "task" in self.metadata
+                and Preset.rt_detr in others
+            ):
                 return self._detector(Preset.rt_detr)
             raise ValueError(
                 f"the {preset} preset cannot decode this model: {misfit}; "
@@ -134,9 +138,11 @@ class Planner:
         fits = []
         with suppress(ValueError):  # It takes no photo that a preset could prepare.
             fits = self._presets_that_fit(Preset.ultralytics)
-        from_yolov5 = self.metadata.keys() >= {"stride", "names"} and Preset.yolov5 in fits
-        if from_yolov5 or (len(fits) == 1 and fits[0] in _UNMISTAKABLE):
-            return Preset.yolov5 if from_yolov5 else fits[0]
+        if self.metadata.keys() >= {"stride", "names"} and Preset.yolov5 in fits:
+            return Preset.yolov5
+        for preset, tail in _UNMISTAKABLE.items():
+            if fits == [preset] and self.tail >= tail:
+                return preset
         wanted = f"{' or '.join(fits)}, which its outputs fit" if fits else f"with one of {CHOICES}"
         raise UnknownPreparationError(f"{_UNSAID}; pass --preset {wanted}, {_OR_A_FILE}")
 

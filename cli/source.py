@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from axfuse.cli.batch import for_one_photo
 from axfuse.cli.plugins import load_plugins
 from axfuse.compiler import CompilerConfig
 from axfuse.compiler.frontend.importer import OnnxSource, open_source
@@ -13,6 +12,7 @@ from axfuse.compiler.frontend.pytorch.frontend import is_pytorch
 from axfuse.ir.types import TensorType
 from axfuse.runtime import op
 from axfuse.runtime.models.base import ModelOperator
+from axfuse.runtime.models.batch import for_one_photo
 from axfuse.runtime.models.onnx import OnnxModel
 
 

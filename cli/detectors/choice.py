@@ -12,6 +12,7 @@ from axfuse.ir.types import Array
 from axfuse.runtime import op
 
 Samples = Sequence[Sequence[Array]]
+_SHOWN = 4
 
 
 class MisfitError(ValueError):
@@ -27,13 +28,18 @@ def choose(preset: str, facts: Facts, samples: Samples, tail: frozenset[str]) ->
     """The usual reading holds unless it is ruled out. Any other must be the only one left."""
     if not (readings := fitting(preset, facts, samples)):
         named = f" and names {len(facts.names)} classes" if facts.names else ""
-        raise MisfitError(f"the model gives {' and '.join(map(str, facts.shapes))}{named}")
+        shapes = " and ".join(map(str, facts.shapes[:_SHOWN]))
+        more = f" and {len(facts.shapes) - _SHOWN} more" * (len(facts.shapes) > _SHOWN)
+        raise MisfitError(f"it gives {shapes}{more}{named}")
+    trials = [Trial(x.decoder, samples, facts.size, tail, bool(facts.names)) for x in readings]
     with warnings.catch_warnings(action="ignore"):
-        objections = [Trial(x.decoder, samples, facts.size, tail).objection() for x in readings]
+        objections = [trial.objection() for trial in trials]
     left = [x for x, objection in zip(readings, objections, strict=True) if not objection]
     if not left:
         raise MisfitError(objections[0])
     first, *others = left
+    if others and all(trial.is_empty for trial in trials):
+        raise MisfitError("it finds nothing in the photos tried, which hides its boxes' form")
     if objections[0] and (rival := next((x for x in others if _differ(first, x, samples)), None)):
         raise MisfitError(f"its outputs could be for {first.decoder} or for {rival.decoder}")
     return replace(first, overlap=None) if "NonMaxSuppression" in tail else first

@@ -40,11 +40,18 @@ class Trial:
     samples: Sequence[Sequence[Array]]
     size: Extent
     tail: frozenset[str]
+    is_named: bool
+    """Names say how many classes there are, and so whether there is an objectness."""
 
     def objection(self) -> str | None:
         with np.errstate(all="ignore"):
             objections = self._to_tail(), self._to_scores(), self._to_boxes()
             return next((x for kind in objections for x in kind), None)
+
+    @property
+    def is_empty(self) -> bool:
+        """A graph that ends in NMS may give no row to judge."""
+        return not any(map(len, self._tables))
 
     @cached_property
     def _tables(self) -> list[Array]:
@@ -126,7 +133,11 @@ class Trial:
         elif head.activation == "sigmoid" and not objectness.size:
             if np.mean((winners == classes.shape[1] - 1) & (classes[:, -1] > 2)) > 0.5:
                 yield "its last score is a background's"
-        elif isinstance(self.decoder, YoloDecoder) and len(self._tables[0]) > _ROWS_PER_PHOTO:
+        elif (
+            self.decoder is not head
+            and not self.is_named
+            and len(self._tables[0]) > _ROWS_PER_PHOTO
+        ):
             # Classes behind an objectness are never taught to be low on the background.
             best = classes.max(axis=1)
             if objectness.size and np.median(best) < 0.005 and (best > 0.5).any():
@@ -149,7 +160,8 @@ class Trial:
         is_tiny = (np.abs(boxes) < min(max(side / 8, 2), 8)).all(axis=1)
         if is_tiny.mean() > 0.95 and (not found.any() or is_tiny[found].mean() > 0.95):
             yield "its boxes would all lie in one corner"
-        if (sizes >= 0).all(axis=1).mean() < 0.5:
+        # A size comes from a sigmoid, an exponential or a sum of distances, so it is not negative.
+        if (sizes >= 0).all(axis=1).mean() < (0.95 if coding == "centre" else 0.5):
             yield "its boxes would be inside out"
         if coding in ("centre", "offsets") and len(np.unique(values, axis=0)) >= _MANY:
             yield from _to_sizes(values, is_offset=coding == "offsets")

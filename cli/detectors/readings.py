@@ -51,6 +51,11 @@ class Facts:
         """Of the output that is no box."""
         return next((width for width in self.widths if width != 4), 4)
 
+    @property
+    def labels(self) -> int:
+        """How many classes a column of class numbers may hold."""
+        return len(self.names) or _ANY_CLASS
+
     def count_classes(self, axis: int, others: int) -> int:
         """In the first output, along whose `axis` each anchor has so many other values.
 
@@ -94,7 +99,7 @@ def _yolo_rows(facts: Facts, algo: str) -> Iterator[Reading]:
     points, values = _keypoints(facts.metadata) if task == "pose" else (0, 0)
     extras, layout = facts.shapes[1][1] if task == "segment" else points * values, FORMATS[algo]
     counted = facts.count_classes(1 + layout.objectness, 4 + layout.objectness + extras)
-    classes = (len(facts.names) or _ANY_CLASS) if layout.end_to_end else counted
+    classes = facts.labels if layout.end_to_end else counted
     if classes < 1:
         return
     more: dict[str, Any] = {
@@ -139,10 +144,21 @@ def _ultralytics(facts: Facts) -> Iterator[Reading]:
 
 def _yolov5(facts: Facts) -> Iterator[Reading]:
     yield from _yolo_rows(facts, "yolov5")
-    if set(facts.ranks) not in ({4}, {5}):
-        return
+    if facts.ranks[0] == 3 and set(facts.ranks[1:]) == {5}:  # Older exports add the raw levels.
+        outputs = ["box objectness classes", *["unused"] * len(facts.shapes[1:])]
+        if (classes := facts.count_classes(2, 5)) > 0:
+            yield _described(facts, outputs, classes, coding="centre")
+    if facts.ranks == [2]:  # YOLOv7 with its NMS.
+        yield _described(facts, ["unused box label score"], facts.labels)
+    if set(facts.ranks) in ({4}, {5}):
+        yield from _yolov5_levels(facts)
+
+
+def _yolov5_levels(facts: Facts) -> Iterator[Reading]:
     levels, caveat = len(facts.shapes), ""
-    anchors = facts.anchors if facts.anchors is not None else literal(facts.metadata, "anchors")
+    anchors: Any = (
+        facts.anchors if facts.anchors is not None else literal(facts.metadata, "anchors")
+    )
     if anchors is None:
         usual = op.decode_head.of("yolov5_raw", 1).anchor_sizes
         anchors = _YOLOV5_P6_ANCHORS if levels == 4 else usual
@@ -156,8 +172,9 @@ def _yolov5(facts: Facts) -> Iterator[Reading]:
     # Only the axis of the columns has one size at every level.
     columns = facts.widths[0] if len(set(facts.widths)) == 1 else facts.shapes[0][1]
     classes = (columns if facts.ranks[0] == 5 else columns // (sizes.shape[1] // 2)) - 5
-    for form in ({}, {"coding": "yolov5_squashed", "activation": "none"}):
-        for reading in _head(facts, "yolov5_raw", classes, anchor_sizes=sizes, **form):
+    for coding, activation in (("yolov5", "sigmoid"), ("yolov5_squashed", "none")):
+        form: dict[str, Any] = {"coding": coding, "activation": activation, "anchor_sizes": sizes}
+        for reading in _head(facts, "yolov5_raw", classes, **form):
             yield replace(reading, caveat=caveat)
 
 
@@ -193,15 +210,24 @@ def _rt_detr(facts: Facts) -> Iterator[Reading]:
     yield from _queries(facts)
     if facts.ranks == [3]:
         yield from _head(facts, "rt_detr", facts.widths[0] - 4, None)
-        yield from _head(
-            facts, "rt_detr", len(facts.names) or _ANY_CLASS, None, outputs="box score label"
-        )
+        yield from _head(facts, "rt_detr", facts.labels, None, outputs="box score label")
+    yield from (replace(reading, overlap=None) for reading in _chosen(facts))
+
+
+def _chosen(facts: Facts) -> Iterator[Reading]:
+    """Corners, scores and class numbers, each in its own output."""
+    for rest in (("label", "score"), ("score", "label")):
+        for normalized in (True, False):
+            yield _described(facts, ("box", *rest), facts.labels, normalized=normalized)
+        # TensorFlow's detectors also give the number of boxes.
+        outputs = "box", *rest, "unused"
+        yield _described(facts, outputs, facts.labels, normalized=True, y_first=True)
 
 
 def _ssd(facts: Facts) -> Iterator[Reading]:
     width = facts.scores_width
     for order in _orders(facts)[::-1]:
-        with_priors = (
+        with_priors: dict[str, Any] = (
             {"outputs": order, "priors": facts.anchors}
             if facts.anchors is not None
             else {"outputs": (*order, "prior")}
@@ -210,16 +236,11 @@ def _ssd(facts: Facts) -> Iterator[Reading]:
             yield from _head(facts, "ssd", width - 1, activation=form, **with_priors)
     for order in _orders(facts):
         for normalized in (True, False):
-            more = {"outputs": order, "normalized": normalized}
+            more: dict[str, Any] = {"outputs": order, "normalized": normalized}
             yield from _head(facts, "ssd_finished", width - 1, **more)
             yield from _head(facts, "ssd_finished", width, background="none", **more)
-    labels = len(facts.names) or _ANY_CLASS
-    for rest in (("label", "score"), ("score", "label")):
-        for normalized in (True, False):
-            yield _described(facts, ("box", *rest), labels, normalized=normalized)
-        # TensorFlow's detectors also give the number of boxes.
-        yield _described(facts, ("box", *rest, "unused"), labels, normalized=True, y_first=True)
-    yield _described(facts, ["unused label score box"], labels, normalized=True)  # Caffe's.
+    yield from _chosen(facts)
+    yield _described(facts, ["unused label score box"], facts.labels, normalized=True)  # Caffe's.
 
 
 def _retinaface(facts: Facts) -> Iterator[Reading]:
@@ -230,7 +251,7 @@ def _retinaface(facts: Facts) -> Iterator[Reading]:
 def _scrfd(facts: Facts) -> Iterator[Reading]:
     for parts in ({}, {"outputs": ("classes", "box"), "num_keypoints": 0}):
         for count in (2, 1):
-            more = {"anchors_per_cell": count, "confidence_threshold": 0.5, **parts}
+            more: dict[str, Any] = {"anchors_per_cell": count, "confidence_threshold": 0.5, **parts}
             yield from _head(facts, "scrfd", None, 0.4, **more)
 
 
@@ -243,7 +264,7 @@ def _nanodet(facts: Facts) -> Iterator[Reading]:
         if facts.ranks == [3]:
             # NanoDet-Plus added a fourth level, and moved the anchors to the cells' corners.
             is_plus = len(find_strides(facts.size, facts.shapes[0][1]) or ()) > 3
-            more = {"bins": bins, "cell_offset": 0 if is_plus else 0.5}
+            more: dict[str, Any] = {"bins": bins, "cell_offset": 0 if is_plus else 0.5}
             yield from _head(facts, "nanodet_plus", facts.widths[0] - 4 * bins, **more)
         elif 4 * bins in facts.widths:
             classes = next((x for x in facts.widths if x != 4 * bins), 4 * bins)

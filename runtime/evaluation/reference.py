@@ -13,6 +13,7 @@ from axfuse.ir.model import Model
 from axfuse.ir.types import TensorType
 from axfuse.runtime import op
 from axfuse.runtime.models.base import ModelOperator
+from axfuse.runtime.models.batch import for_one_photo
 from axfuse.runtime.models.compiled import CompiledModel
 from axfuse.runtime.models.onnx import OnnxModel
 from axfuse.runtime.pipeline.base import Pipeline
@@ -84,13 +85,16 @@ def _fits(twin: ModelOperator, model: ModelOperator) -> bool:
 
 
 def _as_compiled(twin: ModelOperator, model: ModelOperator) -> ModelOperator:
-    """Cut at the compiled model's outputs, and with the inputs that it pins."""
+    """Cut at the compiled model's outputs, with the inputs that it pins, and with its batch."""
     if not (isinstance(twin, OnnxModel) and isinstance(model, CompiledModel)):
         return twin
     proto = onnx.load_model_from_string(twin.content)
-    if not _pin(proto, model.model) | _cut(proto, model.model):
+    is_edited = _pin(proto, model.model) | _cut(proto, model.model)
+    takes_one = [(x.shape or ())[:1] for x in model.signature.types] == [(1,)]
+    single = for_one_photo(proto) if takes_one else proto
+    if not is_edited and single is proto:
         return twin
-    return OnnxModel(proto.SerializeToString(), twin.provider, file=twin.file)
+    return OnnxModel(single.SerializeToString(), twin.provider, file=twin.file)
 
 
 def _pin(proto: onnx.ModelProto, compiled: Model) -> bool:

@@ -9,12 +9,16 @@ import onnx
 import pytest
 from PIL import Image as Picture
 
-from axfuse.cli.batch import for_one_photo
+from axfuse.cli.compile import compile_model
 from axfuse.cli.demo.scenes import draw_scene
 from axfuse.cli.detectors.evidence import tail_of
+from axfuse.cli.detectors.readings import READINGS
 from axfuse.cli.presets import Planner, Preset, preprocessing
+from axfuse.cli.source import Source
 from axfuse.passes.testing.yolo import Yolo
 from axfuse.runtime import op
+from axfuse.runtime.image_files import find_images, read_image
+from axfuse.runtime.models.batch import for_one_photo
 from axfuse.runtime.models.onnx import OnnxModel
 from support.commands import axfuse
 from support.heads import FORMS, HEIGHT, PRIORS, WIDTH
@@ -81,6 +85,7 @@ def test_each_preset_decodes_its_family(form):
     assert len(pipeline(PHOTO)[0].to_dict().get("keypoints", ())) == decoder.num_keypoints
 
 
+CHOSEN = labelled(as_corners(anchors(50, 3)))
 EXPORTS = {
     "yolo": (None, [in_pixels(anchors(336, 3)).T], 3),
     "yolo, normalized": (None, [anchors(336, 3).T], 3),
@@ -92,7 +97,17 @@ EXPORTS = {
     "rt-detr, as wide as yolov10": (None, [anchors(300, 2)], 2),
     "rt-detr, with labels": (None, [labelled(anchors(300, 2))], 2),
     "yolox, decoded": ("yolox", [in_pixels(anchors(336, 3, True))], 3),
-    "ssd, chosen": ("ssd", np.split(labelled(as_corners(anchors(50, 3))), [4, 5], axis=1), 3),
+    "rt-detr, postprocessed": (
+        "rt-detr",
+        [CHOSEN[:, 5], in_pixels(CHOSEN)[:, :4], CHOSEN[:, 4]],
+        3,
+    ),
+    "yolov5, with its levels": (
+        "yolov5",
+        [in_pixels(anchors(1008, 3, True)), *(np.zeros((3, n, n, 8)) for n in (16, 8, 4))],
+        3,
+    ),
+    "ssd, chosen": ("ssd", np.split(CHOSEN, [4, 5], axis=1), 3),
 }
 
 
@@ -151,12 +166,61 @@ def test_a_preset_that_would_give_wrong_boxes_stops(preset, rows, message):
         plan(giving(rows[None]), preset)
 
 
+def test_yolov7_with_its_nms():
+    rows = np.column_stack([np.zeros(50), in_pixels(CHOSEN)[:, [0, 1, 2, 3, 5, 4]]])
+    (found,) = plan(giving(rows), "yolov5")[1](noise(64, 64))
+    assert (found.class_id, *found.bbox) == pytest.approx((1, 0.25, 0.125, 0.75, 0.375))
+
+
+REAL = {
+    "yolo11n": ("ultralytics", True),
+    "yolox_nano": ("yolox", False),
+    "yunet_n": ("yunet", True),
+    "fastestdet": ("fastestdet", True),
+}
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_a_trained_model_gets_its_own_preset_and_no_other(name, shared):
+    source, (own, is_known) = Source(shared / f"models/{name}.onnx"), REAL[name]
+    photo = read_image(find_images(shared / "images/coco/calibration")[4])
+    inputs, tail = list(source.inputs.values()), tail_of(source.model.proto)
+    planner = Planner(source.operator, inputs, source.metadata, [photo], tail)
+    assert planner.plan(None if is_known else Preset(own)).recipe.around(source.operator)(photo)
+    for other in READINGS.keys() - {own}:
+        with pytest.raises(ValueError, match=f"fit --preset {own}, or"):
+            planner.plan(Preset(other))
+
+
+def test_photos_that_drive_a_model_into_saturation_get_a_warning(tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), PHOTO)
+    rows = in_pixels(anchors(336, 3, True))
+    rows[:, 4:6] = 1
+    onnx.save(giving(rows[None]), model := tmp_path / "m.onnx")
+    with pytest.warns(UserWarning, match="certain of over 50|runs on the device") as caught:
+        compile_model(model, tmp_path, tmp_path / "m.axm", Preset.yolox)
+    assert "as when its input is far too large" in str(caught[0].message)
+
+
+def test_a_map_of_probabilities_is_not_taken_for_a_detector():
+    net = Net()
+    with pytest.raises(ValueError, match="doesn't say how to prepare"):
+        plan(
+            net.model(net.Softmax(net.conv(net.input(1, 3, 32, 32), 3, 9, strides=[2, 2]), axis=1))
+        )
+
+
 def test_outputs_that_leave_doubt_stop():
     """Faint scores, and boxes that are all alike, could be centres or corners."""
     rows = np.tile([0.2, 0.2, 0.5, 0.5, 0.9, 0.1], (1, 336, 1))
     scores = np.tile([0.9, 0.3, 0.2, 0.4], (1, 9, 1))
     with pytest.raises(ValueError, match="could be for"):
         plan(giving(scores * [0.1, 1, 1, 2], rows[:, :9, :4]), "ssd")
+
+
+def test_a_graph_that_gives_no_rows_leaves_doubt():
+    with pytest.raises(ValueError, match="finds nothing in the photos"):
+        plan(giving(np.zeros((0, 4)), np.zeros(0), np.zeros(0)), "ssd")
 
 
 def test_a_graph_that_suppresses_its_own_boxes_gets_no_second_nms():
@@ -202,6 +266,18 @@ def test_a_fixed_batch_becomes_one_photo():
         np.testing.assert_allclose(
             run_source(single, [x[:1]])[0], run_source(model, [x])[0][:1], atol=1e-5
         )
+
+
+def test_a_fixed_batch_compiles_runs_and_is_evaluated(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    cv2.imwrite("a.png", PHOTO)
+    net = Net()
+    scores = net.Reshape(net.GlobalAveragePool(net.conv(net.input(4, 3, 8, 8), 3, 6)), [4, 6])
+    onnx.save(net.model(scores), "m.onnx")
+    assert axfuse("compile", "m.onnx", "--images", ".", "-o", "m.axe", "--preset", "imagenet") == 0
+    capsys.readouterr()
+    assert axfuse("eval", "m.axe", "--images", ".", "--against", "m.onnx", "--json") == 0
+    assert json.loads(capsys.readouterr().out)["agreement"] == 100
 
 
 def test_an_axm_remembers_its_decoder_and_priors(tmp_path, monkeypatch, capsys):
