@@ -8,7 +8,7 @@ from axfuse.ir.dialects.device.boundary import TensorInfo
 from axfuse.ir.dialects.vision.color_formats import ColorFormat
 from axfuse.ir.dialects.vision.image import Image, as_image
 from axfuse.ir.errors import FormatError
-from axfuse.runtime import cv, device_config, op, scheduler
+from axfuse.runtime import cv, device_config, display, op, scheduler
 from axfuse.runtime.device_config import BoardConfig, DeviceConfig
 from axfuse.runtime.formats.axe import writer
 from axfuse.runtime.formats.manifest import IncompatibleAxeError
@@ -42,6 +42,7 @@ __all__ = [
     "UltralyticsYoloPostamble",
     "cv",
     "device_config",
+    "display",
     "evaluate",
     "live",
     "op",
