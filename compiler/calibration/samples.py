@@ -136,7 +136,9 @@ def list_samples(source: Path) -> list[Path]:
     if not source.is_dir():
         raise CompileError(f"there is no folder {source}; calibration needs one, or a data.yaml")
     arrays, images = find_arrays(source), find_images(source)
-    if images and any(x.suffix.lower() == ".npy" for x in arrays):
+    # Ultralytics' trainer may cache each photo beside itself as an array.
+    caches = {x.with_suffix(".npy") for x in images}
+    if images and any(x.suffix.lower() == ".npy" and x not in caches for x in arrays):
         raise CompileError(f"{source} mixes images and .npy files; keep one kind for calibration")
     if not arrays and not images:
         raise CompileError(

@@ -9,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from axfuse.ir.types import Array
@@ -140,6 +141,8 @@ def _instance(annotation: Any, label: int, extent: tuple[int, int], where: str) 
         box = (*points.min(axis=0), *points.max(axis=0))
     else:
         box = _box(annotation, where)
+    if not polygons and (polygons := _turned_box(annotation, box)):
+        box = (*polygons[0].min(axis=0), *polygons[0].max(axis=0))
     keypoints = _points(annotation.get("keypoints") or [], 3, f"{where}: keypoints")
     return Instance(
         label,
@@ -161,6 +164,15 @@ def _box(annotation: Any, where: str) -> tuple[float, ...]:
     except (TypeError, ValueError):
         pass
     raise ValueError(f"{where}: bbox must be [left, top, width, height] in pixels, not {given}")
+
+
+def _turned_box(annotation: Any, box: tuple[float, ...]) -> list[Array]:
+    """CVAT writes an oriented box upright, with the degrees by which it turns clockwise."""
+    attributes = annotation.get("attributes")
+    if not (degrees := isinstance(attributes, dict) and attributes.get("rotation")):
+        return []
+    low, high = np.reshape(box, (2, 2))
+    return [cv2.boxPoints(((low + high) / 2, high - low, float(degrees))).astype(float)]
 
 
 def _polygons(given: list[Any], where: str) -> list[Array]:

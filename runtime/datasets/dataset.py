@@ -3,7 +3,8 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 
 from axfuse.runtime.datasets.arrays import find_arrays, is_array_file
@@ -67,9 +68,11 @@ class Dataset:
             description, given = DataYaml(given), None
         if given and not given.is_dir():
             return read_coco(given, self.folder, self.files, classes)
-        legend = Legend(classes, keypoints, self._keypoint_shape(description))
         if description:
+            legend = Legend(classes, keypoints, description.keypoint_shape)
             legend = legend.named(description.names, description.file)
+        else:
+            legend = self._as_described_nearby(Legend(classes, keypoints))
         if self.description and not given and (labels := read_mirrored(self.files, legend)):
             return labels
         folder = given or find_yolo(self.folder, self.files)
@@ -81,16 +84,15 @@ class Dataset:
             raise ValueError("a classifier takes no labels but a folder of photos for each class")
         return read_class_folders(self.folder, self.files, classes)
 
-    def _keypoint_shape(self, description: DataYaml | None) -> tuple[int, int] | None:
-        """A `data.yaml` that wasn't named still speaks for the photos of its own splits."""
-        if description:
-            return description.keypoint_shape
+    def _as_described_nearby(self, legend: Legend) -> Legend:
+        """A `data.yaml` that wasn't named speaks for its own splits' photos, as far as it fits."""
         folder, first = self.folder.resolve(), self.files[0].resolve()
         nearby = (x for place in (folder, *folder.parents)[:3] for x in place.glob("*.y*ml"))
-        for file in nearby:
-            for split in ("val", "test", "train"):
-                with suppress(OSError, ValueError):
-                    shape = (other := DataYaml(file)).keypoint_shape
-                    if shape and first in map(Path.resolve, other.photos(split)[0]):
-                        return shape
-        return None
+        for file, split in product(sorted(nearby), ("val", "test", "train")):
+            with suppress(OSError, ValueError):
+                if first in map(Path.resolve, (description := DataYaml(file)).photos(split)[0]):
+                    legend = replace(legend, keypoint_shape=description.keypoint_shape)
+                    if all(name in legend.classes for name in description.names):
+                        legend = legend.named(description.names, file)
+                    break
+        return legend

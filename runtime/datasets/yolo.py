@@ -15,7 +15,7 @@ from axfuse.runtime.datasets.labels import (
     read_text,
     some,
 )
-from axfuse.runtime.datasets.yolo_rows import KeypointShape, instance, shown_shape
+from axfuse.runtime.datasets.yolo_rows import KeypointShape, are_tracked, instance, shown_shape
 
 _NAMES_FILE = "classes.txt"
 
@@ -112,6 +112,8 @@ def _labels(
     unused: Sequence[str] = (),
 ) -> Labels:
     lines = {photo: _lines(file) for photo, file in pairs.items()}
+    if not legend.keypoint_shape and are_tracked([x[1:] for y in lines.values() for x in y]):
+        lines = {photo: {x[:5]: where for x, where in y.items()} for photo, y in lines.items()}
     rows = [values[1:] for in_file in lines.values() for values in in_file]
     shape = legend.keypoint_shape or shown_shape(rows, legend.model_keypoints)
     truth = {

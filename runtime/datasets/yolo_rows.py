@@ -34,6 +34,13 @@ def instance(label: int, values: Sequence[float], shape: KeypointShape | None) -
     return Instance(label, (*points.min(axis=0), *points.max(axis=0)), polygons=[points])
 
 
+def are_tracked(rows: Sequence[Sequence[float]]) -> bool:
+    """Whether they are boxes with a confidence and then a track's number, and not triangles."""
+    numbers = [row[5] for row in rows if len(row) == 6]
+    are_whole = all(x.is_integer() for x in numbers)
+    return are_whole and max(numbers, default=0) > 1 and max(map(len, rows)) == 6
+
+
 def fits(length: int, shape: KeypointShape) -> bool:
     return length - 4 - shape[0] * shape[1] in (0, 1)
 

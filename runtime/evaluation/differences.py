@@ -14,6 +14,8 @@ _EXACT = 1e20
 """The ratio of signal to noise that stands for no noise at all: 200 dB."""
 _LEAST_MAP_SIDE = 8
 """Whole numbers in a narrower table are more likely points or indices than a picture."""
+_MOST_CLASSES = 64
+"""Bytes that take more values than this in one sample are brightness or scores, not classes."""
 
 
 @dataclass
@@ -41,11 +43,12 @@ class Difference:
 def difference(expected: Any, actual: Any, is_class_map: bool = False) -> Difference:
     """Values of different shapes have nothing in common."""
     expected, actual = np.asarray(expected), np.asarray(actual)
-    found = Difference((expected.shape, actual.shape), expected.dtype.kind == "f")
-    found.count = max(expected.size, actual.size)
-    if found.is_real:
+    is_float = expected.dtype.kind == "f"
+    found = Difference((expected.shape, actual.shape), count=max(expected.size, actual.size))
+    if is_float or (expected.dtype in (np.int8, np.uint8) and not is_class_map):
         _add_sums(found, expected.astype(np.float64), actual.astype(np.float64))
-    elif found.is_comparable:
+        found.is_real = is_float or len(np.unique(expected)) > _MOST_CLASSES
+    if found.is_comparable and not found.is_real:
         same = expected == actual
         found.equal = int(np.sum(same))
         sides = expected.squeeze().shape

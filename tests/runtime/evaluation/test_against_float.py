@@ -1,7 +1,7 @@
 """Agreement of any model: raw outputs, class maps, cut models and cascades."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -15,6 +15,7 @@ from axfuse.cli.demo.command import MODEL
 from axfuse.cli.demo.scenes import draw_scene
 from axfuse.cli.presets import load_pipeline
 from axfuse.runtime import op
+from axfuse.runtime.formats import axm
 from support.commands import axfuse
 
 RNG = np.random.default_rng(0)
@@ -99,6 +100,35 @@ def test_the_float_model_is_cut_where_the_compiled_one_was(two_inputs):
         outputs := runtime.evaluate("m.axm", "inputs", against=two_inputs).outputs
     ).values()
     assert list(outputs) == ["sum"] and 30 < figures["snr_db"] < 60
+
+
+def test_the_float_model_gets_the_pinned_inputs(two_inputs):
+    weight, b = RNG.normal(size=(4, 4, 1, 1)), RNG.normal(size=(1, 4, 8, 8))
+    nodes, shape = [("Conv", "a w", "c", {}), ("Add", "c b", "y", {})], b.shape
+    source = save("source.onnx", nodes, {"b": shape, "a": shape}, ["y"], w=weight)
+    pinned = save("pinned.onnx", nodes, {"a": shape}, ["y"], w=weight, b=b)
+    samples = [{"a": x, "b": 0 * x} for x in np.float32(RNG.normal(size=(3, *shape)))]
+    compiler.build(pinned, "m.axm", calibration=[x["a"] for x in samples])
+    model = op.load("m.axm").model
+    axm.write(
+        replace(model, compilation=model.compilation | {"input_values": {"b": b.tolist()}}), "m.axm"
+    )
+    assert runtime.evaluate("m.axm", samples, against=source).outputs["y"]["snr_db"] > 30
+
+
+def test_the_float_model_may_have_a_fixed_batch(two_inputs):
+    nodes, weight = [("Conv", "a w", "y", {})], RNG.normal(size=(4, 3, 1, 1))
+    one, four = (save(f"{n}.onnx", nodes, {"a": (n, 3, 8, 8)}, ["y"], w=weight) for n in (1, 4))
+    samples = list(np.float32(RNG.normal(size=(3, 1, 3, 8, 8))))
+    compiler.build(one, "m.axm", calibration=samples)
+    assert runtime.evaluate("m.axm", samples, against=four).outputs["y"]["snr_db"] > 30
+
+
+def test_a_picture_in_bytes_is_no_class_map():
+    x = RNG.integers(0, 255, (2, 16, 16), np.uint8)
+    x[0] = 0
+    figures = agreement_of(x, x + 1).outputs["result"]
+    assert figures["agreement"] > 99.9 and figures["largest_error"] == 1
 
 
 def test_what_the_cosine_misses_lowers_agreement():

@@ -110,6 +110,20 @@ def test_bad_keys_name_the_cause(text, cause):
         labels_of(text)
 
 
+@pytest.mark.parametrize(
+    ("names", "label"), [("[007, no]", 0), ("[cat, dog]", 1), ("[no, 007]\nnc: 5", 1)]
+)
+def test_a_file_near_the_photos_gives_names_only_if_they_fit(names, label):
+    write("sets/pets/data.yaml", f"val: images/val\nnames: {names}")
+    labels = Dataset.open(Path("sets/pets/images/val")).objects(None, CLASSES, 0)
+    assert [x.label for photo in labels.truth.values() for x in photo] == [label] * 2
+
+
+def test_the_trainers_cached_arrays_are_no_samples():
+    write("sets/pets/images/train/t.npy")
+    assert [x.name for x in list_samples(Path("sets/pets/images/train"))] == ["t.jpg"]
+
+
 def test_kpt_shape_tells_keypoints_from_a_polygon():
     write("sets/pets/labels/val/a.txt", POSE)
     named = labels_of("kpt_shape: [2, 2]")
