@@ -22,22 +22,30 @@ Engine = Callable[[Array], Array]
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def onnxruntime_engine(path: Path, threads: int) -> Engine:
+def onnxruntime_session(path: Path, threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def onnxruntime_engine(path: Path, threads: int) -> Engine:
+    session = onnxruntime_session(path, threads)
     name = session.get_inputs()[0].name
     return lambda x: session.run(None, {name: x})[0]
 
 
-def openvino_engine(path: Path, threads: int) -> Engine:
+def openvino_request(path: Path, threads: int) -> Any:
     import openvino
 
     # Pinned, two one-thread models would share the first core.
     settings = {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+
+
+def openvino_engine(path: Path, threads: int) -> Engine:
+    request = openvino_request(path, threads)
     return lambda x: request.infer(x, share_inputs=True, share_outputs=True)[0]
 
 
@@ -156,5 +164,38 @@ def quantize_for_openvino(
         preset=nncf.QuantizationPreset.MIXED,
         subset_size=len(samples),
         ignored_scope=nncf.IgnoredScope(names=tail, validate=False),
+    )
+    openvino.save_model(quantized, output, compress_to_fp16=False)
+
+
+def input_names(source: Path) -> list[str]:
+    import onnx
+
+    return [x.name for x in onnx.load(source).graph.input]
+
+
+def quantize_transformer_for_onnxruntime(source: Path, output: Path) -> None:
+    """Dynamic int8 for the linear layers. Convolutions stay in float, where they are faster."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    model = onnx.load(source)
+    del model.graph.value_info[:]  # The tool transposes a Gemm's weights, but not their stated shape.
+    quantize_dynamic(model, output, ["MatMul", "Gemm"], per_channel=True)
+
+
+def quantize_transformer_for_openvino(
+    source: Path, output: Path, samples: list[dict[str, Array]]
+) -> None:
+    import nncf
+    import openvino
+
+    model = openvino.Core().read_model(source)
+    model.reshape({name: x.shape for name, x in samples[0].items()})
+    quantized = nncf.quantize(
+        model,
+        nncf.Dataset(samples),
+        model_type=nncf.ModelType.TRANSFORMER,
+        subset_size=len(samples),
     )
     openvino.save_model(quantized, output, compress_to_fp16=False)

@@ -5,6 +5,7 @@
     export-env/bin/python benchmarks/export trained exports/trained [NAME...]
 
 It has an environment of its own because it needs torchvision, which fixes the version of torch.
+Whisper's samples are spoken by the program `flite`.
 """
 
 import argparse

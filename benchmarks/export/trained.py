@@ -4,6 +4,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import samples
 import timm
 import torch
 import transformers
@@ -11,6 +12,7 @@ from huggingface_hub import hf_hub_download
 from writing import Outputs, Writer, export
 
 TOKENS = 64
+MINILM, WHISPER = "sentence-transformers/all-MiniLM-L6-v2", "openai/whisper-tiny"
 
 
 def vit(path: Path, attention: str, legacy_opset: int | None = None) -> None:
@@ -23,7 +25,7 @@ def vit(path: Path, attention: str, legacy_opset: int | None = None) -> None:
 
 def minilm(path: Path, attention: str, legacy_opset: int | None = None) -> None:
     model = transformers.AutoModel.from_pretrained(
-        "sentence-transformers/all-MiniLM-L6-v2", attn_implementation=attention
+        MINILM, attn_implementation=attention
     )
     # Some tokens are padding, or tracing would leave the mask out.
     mask = (torch.arange(TOKENS) < TOKENS // 2).long()[None]
@@ -34,7 +36,7 @@ def minilm(path: Path, attention: str, legacy_opset: int | None = None) -> None:
 
 def whisper(path: Path, attention: str) -> None:
     model = transformers.WhisperModel.from_pretrained(
-        "openai/whisper-tiny", attn_implementation=attention
+        WHISPER, attn_implementation=attention
     )
     inputs, outputs = {"input_features": torch.randn(1, 80, 3000)}, ["last_hidden_state"]
     export(Outputs(model.encoder, *outputs), inputs, path, outputs=outputs)
@@ -63,6 +65,8 @@ def files() -> dict[str, Writer]:
         "minilm-xenova.onnx": partial(ready, "onnx/model.onnx"),
         "tokenizer.json": partial(ready, "tokenizer.json"),
         "resnet18.onnx": resnet18,
+        "minilm-samples.npz": partial(samples.text, model=MINILM, tokens=TOKENS),
+        "whisper-samples.npz": partial(samples.speech, model=WHISPER),
     }
     for model in (minilm, whisper, vit, detr):
         for attention in ("eager", "sdpa"):
