@@ -180,7 +180,9 @@ def quantize_transformer_for_onnxruntime(source: Path, output: Path) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
     model = onnx.load(source)
-    del model.graph.value_info[:]  # The tool transposes a Gemm's weights, but not their stated shape.
+    del model.graph.value_info[
+        :
+    ]  # The tool transposes a Gemm's weights, but not their stated shape.
     quantize_dynamic(model, output, ["MatMul", "Gemm"], per_channel=True)
 
 

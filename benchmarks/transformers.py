@@ -175,7 +175,9 @@ def main() -> None:
     parser.add_argument("--calibration", type=int, default=CALIBRATION_SAMPLES, metavar="N")
     parser.add_argument("--samples", type=int, default=100, metavar="N", help="to compare on")
     parser.add_argument("--rounds", type=int, default=8, metavar="N", help="of timing")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep and reuse compiled models")
+    parser.add_argument(
+        "--keep", type=Path, metavar="FOLDER", help="keep and reuse compiled models"
+    )
     arguments = parser.parse_args()
     cases = [Case(arguments.exports / f"{name}.onnx") for name in arguments.models]
     if missing := [str(case.source) for case in cases if not case.source.is_file()]:

@@ -24,9 +24,7 @@ def vit(path: Path, attention: str, legacy_opset: int | None = None) -> None:
 
 
 def minilm(path: Path, attention: str, legacy_opset: int | None = None) -> None:
-    model = transformers.AutoModel.from_pretrained(
-        MINILM, attn_implementation=attention
-    )
+    model = transformers.AutoModel.from_pretrained(MINILM, attn_implementation=attention)
     # Some tokens are padding, or tracing would leave the mask out.
     mask = (torch.arange(TOKENS) < TOKENS // 2).long()[None]
     inputs = {"input_ids": torch.randint(1000, 2000, (1, TOKENS)), "attention_mask": mask}
@@ -35,9 +33,7 @@ def minilm(path: Path, attention: str, legacy_opset: int | None = None) -> None:
 
 
 def whisper(path: Path, attention: str) -> None:
-    model = transformers.WhisperModel.from_pretrained(
-        WHISPER, attn_implementation=attention
-    )
+    model = transformers.WhisperModel.from_pretrained(WHISPER, attn_implementation=attention)
     inputs, outputs = {"input_features": torch.randn(1, 80, 3000)}, ["last_hidden_state"]
     export(Outputs(model.encoder, *outputs), inputs, path, outputs=outputs)
 

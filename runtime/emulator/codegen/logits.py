@@ -11,7 +11,15 @@ from axfuse.ir.dialects.device.reductions import LOG2_E, MASKED
 from axfuse.ir.types import Array, Quantization, code_range
 from axfuse.runtime.emulator.buffers import View, constant
 from axfuse.runtime.emulator.codegen.epilogue import unclamped_exp2
-from axfuse.runtime.emulator.codegen.tokens import Reals, Run, fold, storing
+from axfuse.runtime.emulator.codegen.tokens import (
+    Batch,
+    Memories,
+    Reals,
+    Run,
+    Runs,
+    stored,
+    storing,
+)
 from axfuse.runtime.emulator.kernel import Task
 from axfuse.runtime.jit import Function, Pointer, Value
 
@@ -69,12 +77,15 @@ class BoundOffsets:
         return run
 
 
-def exponentials(f: Function, length: int, logits: Run, memory: Pointer) -> Run:
-    """Finds the largest logit now. The run that it returns is read once, and fills `memory`."""
-    largest = fold(f, "max", length, storing(memory, logits))
+def exponentials(f: Function, batch: Batch, logits: Runs, memory: Memories) -> Runs:
+    """Finds the largest logits now. Each run that it returns is read once, and fills its memory."""
+    largest = batch.fold(f, "max", lambda i: storing(memory(i), logits(i)))
 
-    def power(start: Value, count: int) -> Value:
-        exponent = ((memory + start).load(count) - largest) * LOG2_E
-        return unclamped_exp2(exponent.maximum(-EXP2_LIMIT))
+    def powers(i: Value) -> Run:
+        kept, peak = stored(memory(i)), largest[i]
+        return storing(
+            memory(i),
+            lambda *part: unclamped_exp2(((kept(*part) - peak) * LOG2_E).maximum(-EXP2_LIMIT)),
+        )
 
-    return storing(memory, power)
+    return powers

@@ -10,16 +10,22 @@ import numpy as np
 from axfuse.ir.dialects.device.formula import Formula
 from axfuse.ir.dialects.device.runs import FOLDS, LANES
 from axfuse.ir.types import Quantization
-from axfuse.runtime.emulator.buffers import View, ceil_div, constant
+from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue
 from axfuse.runtime.emulator.kernel import Task, Tensor
 from axfuse.runtime.jit import Function, Index, Pointer, Value, chunks, subvector
 
 Run: TypeAlias = Callable[[Value, int], Value]
 """`run(start, count)` gives exactly `count` elements."""
+Runs: TypeAlias = Callable[[Value], Run]
+"""Several runs, by number."""
+Memories: TypeAlias = Callable[[Value], Pointer]
+"""Where each of several runs is kept."""
 
 TASK_ELEMENTS = 4096
 """A task's float32 values then stay in the first cache."""
+MOST_PIXELS = 512
+"""A batch keeps a few numbers for each pixel on the stack."""
 
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {"sum": operator.add, "max": Value.maximum}
 
@@ -41,7 +47,7 @@ class Spans:
     @classmethod
     def over(cls, view: View) -> Self:
         rows, width, channels = view.size
-        return cls(rows, width, min(width, max(2, TASK_ELEMENTS // channels // 2 * 2)))
+        return cls(rows, width, min(width, max(2, TASK_ELEMENTS // channels // 2 * 2), MOST_PIXELS))
 
     @property
     def across(self) -> int:
@@ -54,6 +60,44 @@ class Spans:
     def of(self, task: Task) -> Span:
         first = task.band % self.across * self.length
         return Span(task.band // self.across, first, (self.width - first).minimum(self.length))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`count` runs of `length` elements, of at most `most`, and arrays of a float32 for each.
+
+    A short run's reduction, square root and division make one long chain of dependent steps. So
+    all runs take each step before any takes the next, and the CPU overlaps them.
+    """
+
+    count: Value
+    most: int
+    length: int
+
+    def array(self, f: Function) -> Pointer:
+        return f.local(np.float32, round_up(self.most, f.isa.lanes))
+
+    def fold(self, f: Function, operation: str, runs: Runs) -> Pointer:
+        results = self.array(f)
+        # `map` reads whole vectors, and a subnormal number left on the stack would slow it.
+        results[(self.count - 1) // f.isa.lanes * f.isa.lanes] = f.constant(
+            1, np.float32, f.isa.lanes
+        )
+        with f.loop(self.count) as i:
+            results[i] = fold(f, operation, self.length, runs(i))
+        return results
+
+    def scale(self, f: Function, memory: Memories, factors: Pointer) -> None:
+        """Multiply each run by its factor, in place."""
+        with f.loop(self.count) as i:
+            kept, factor = stored(memory(i)), factors[i]
+            store(f, memory(i), self.length, lambda *part: kept(*part) * factor)
+
+    def map(self, f: Function, function: Callable[[Value], Value], numbers: Pointer) -> Pointer:
+        results = self.array(f)
+        with f.loop(0, self.count, f.isa.lanes) as i:
+            results[i] = function((numbers + i).load(f.isa.lanes))
+        return results
 
 
 @dataclass(frozen=True)
@@ -117,11 +161,15 @@ def fold(f: Function, operation: str, length: int, run: Run) -> Value:
     lanes = min(LANES, 1 << (length - 1).bit_length())
     total = f.variable(f.constant(identity, np.float32, lanes))
     for start, count in chunks(f, length, 2 * LANES):
-        values = run(start, count)
-        for first in range(0, count, LANES):
-            part = subvector(values, first, min(LANES, count - first))
+        for part in lanes_of(run(start, count)):
             total.value = combine(total.value, padded(part, lanes, identity))
     return halved(total.value, combine)
+
+
+def lanes_of(vector: Value) -> list[Value]:
+    """Its parts of `LANES` elements. The last may be shorter."""
+    starts = range(0, vector.lanes, LANES)
+    return [subvector(vector, start, min(LANES, vector.lanes - start)) for start in starts]
 
 
 def halved(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:

@@ -9,20 +9,21 @@ import numpy as np
 from axfuse.ir.dialects.device.reductions import Normalize
 from axfuse.runtime.emulator.buffers import Buffer, View, ceil_div, constant
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sqrt
-from axfuse.runtime.emulator.codegen.runs import Compute, RunKernel, Runs
+from axfuse.runtime.emulator.codegen.runs import Compute, Layout, Place, RunKernel
 from axfuse.runtime.emulator.codegen.tokens import (
+    Batch,
+    Memories,
     Reals,
     Run,
+    Runs,
     Spans,
-    fold,
     real_epilogue,
     squared,
-    store,
     stored,
     storing,
 )
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task, lower_layer
-from axfuse.runtime.jit import Function, Isa, Pointer, Value
+from axfuse.runtime.jit import Function, Isa, Value
 
 BANDS = 16
 """The most bands of an image that are summed apart."""
@@ -32,8 +33,8 @@ BANDS = 16
 def _lower(layer: Normalize, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
     (source,), epsilon = inputs, constant(np.array([layer.epsilon], np.float32))
     if not layer.spatial:
-        runs, operands = Runs.of(source, layer.x, layer.groups, layer.formula, result)
-        return NormalizePixels(runs, layer.centered).launch([*operands, epsilon])
+        layout, operands = Layout.of(source, layer.x, layer.groups, layer.formula, result)
+        return NormalizePixels(layout, layer.centered).launch([*operands, epsilon])
     height, width, channels = source.size
     rows, block = ceil_div(height, BANDS), 2 * isa.lanes
     bands, spans = ceil_div(height, rows), Spans.over(source)
@@ -59,18 +60,26 @@ class NormalizePixels(RunKernel):
     centered: bool
 
     def bind(self, f: Function, task: Task) -> Compute:
-        epsilon, length = task.array(np.float32).load(), self.runs.length
+        epsilon, length = task.array(np.float32).load(), self.layout.length
 
-        def compute(x: Run, results: Pointer, *_: Value) -> None:
-            kept, deviations = stored(results), x
+        def compute(batch: Batch, x: Runs, results: Memories, _: Place) -> None:
             if self.centered:
-                mean = fold(f, "sum", length, storing(results, x)) / length
-                deviations = lambda i, count: kept(i, count) - mean  # noqa: E731
-            variance = fold(f, "sum", length, squared(storing(results, deviations))) / length
-            factor = 1 / sqrt(variance + epsilon)
-            store(f, results, length, lambda i, count: kept(i, count) * factor)
+                x = _deviations(f, batch, x, results)
+            squares = batch.fold(f, "sum", lambda i: squared(storing(results(i), x(i))))
+            batch.scale(f, results, batch.map(f, lambda s: 1 / sqrt(s / length + epsilon), squares))
 
         return compute
+
+
+def _deviations(f: Function, batch: Batch, x: Runs, memory: Memories) -> Runs:
+    totals = batch.fold(f, "sum", lambda i: storing(memory(i), x(i)))
+    means = batch.map(f, lambda total: total / batch.length, totals)
+
+    def deviations(i: Value) -> Run:
+        kept, mean = stored(memory(i)), means[i]
+        return lambda *part: kept(*part) - mean
+
+    return deviations
 
 
 @dataclass(frozen=True)

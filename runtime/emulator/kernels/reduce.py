@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from axfuse.ir.dialects.device.reductions import Reduce
 from axfuse.runtime.emulator.buffers import View
-from axfuse.runtime.emulator.codegen.runs import Compute, RunKernel, Runs
-from axfuse.runtime.emulator.codegen.tokens import Run, fold
+from axfuse.runtime.emulator.codegen.runs import Compute, Layout, Place, RunKernel
+from axfuse.runtime.emulator.codegen.tokens import Batch, Memories, Runs, fold
 from axfuse.runtime.emulator.kernel import Launch, Task, lower_layer
-from axfuse.runtime.jit import Function, Isa, Pointer, Value
+from axfuse.runtime.jit import Function, Isa
 
 
 @lower_layer.register
 def _lower(layer: Reduce, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
-    runs, operands = Runs.of(inputs[0], layer.x, layer.groups, layer.formula, result)
-    return ReduceKernel(runs, layer.operation).launch(operands)
+    layout, operands = Layout.of(inputs[0], layer.x, layer.groups, layer.formula, result)
+    return ReduceKernel(layout, layer.operation).launch(operands)
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class ReduceKernel(RunKernel):
     operation: str
 
     def bind(self, f: Function, task: Task) -> Compute:
-        def compute(x: Run, results: Pointer, *_: Value) -> None:
-            results.store(fold(f, self.operation, self.runs.length, x))
+        def compute(batch: Batch, x: Runs, results: Memories, _: Place) -> None:
+            with f.loop(batch.count) as i:
+                results(i).store(fold(f, self.operation, batch.length, x(i)))
 
         return compute

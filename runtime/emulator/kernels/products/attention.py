@@ -13,13 +13,18 @@ from axfuse.runtime.emulator.buffers import Buffer, View, scratch
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue, narrowed, rint
 from axfuse.runtime.emulator.codegen.logits import Offsets, exponentials
 from axfuse.runtime.emulator.codegen.tokens import (
+    TASK_ELEMENTS,
+    Batch,
+    Memories,
     Reals,
     Run,
-    fold,
+    Runs,
     halved,
+    lanes_of,
     padded,
     real_epilogue,
     squared,
+    stored,
 )
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task, lower_layer
 from axfuse.runtime.emulator.kernels.products.scores import Product, Scores, norm_of
@@ -89,12 +94,29 @@ class AttentionKernel(Kernel):
     blend: Product
     epilogue: Epilogue
 
+    @property
+    def queries_in_cache(self) -> int:
+        return max(1, min(TASK_ELEMENTS // self.blend.depth, self.scores.spans.length))
+
     def emit(self, f: Function, task: Task) -> None:
         blend, block, offsets = self.blend, self.scores.compute(f, task), self.offsets.bind(task)
-        factors = f.local(np.float32, self.scores.spans.length)
-        with f.loop(block.length) as i:
-            logits = offsets.added(block.scores(i), block.row, block.group, block.first + i)
-            factors[i] = 1 / self._weigh(f, logits, block.sums + i * block.pitch)
+        factors, most = f.local(np.float32, self.scores.spans.length), self.queries_in_cache
+        with f.loop(0, block.length, most) as start:
+            batch = Batch((block.length - start).minimum(most), most, blend.depth)
+
+            def logits(i: Value) -> Run:
+                query = start + i
+                return offsets.added(
+                    block.scores(query), block.row, block.group, block.first + query
+                )
+
+            self._weigh(
+                f,
+                batch,
+                logits,
+                lambda i: (block.sums + (start + i) * block.pitch).view(np.float32),
+                factors + start,
+            )
 
         matrix = block.row * self.scores.groups + block.group
         values = task.array(np.int32) + matrix * blend.packed_words
@@ -111,15 +133,21 @@ class AttentionKernel(Kernel):
         writer = self.epilogue.bind(f, task).columns(block.first, block.length)
         writer.write(block.row, read, first=first, count=blend.columns)
 
-    def _weigh(self, f: Function, logits: Run, memory: Pointer) -> Value:
-        """Replace one query's scores by int16 weights, and return their sum."""
-        keys, powers, weights = self.blend.depth, memory.view(np.float32), memory.view(np.int16)
-        gain = NORM / norm_of(fold(f, "sum", keys, squared(exponentials(f, keys, logits, powers))))
-        total = f.variable(f.constant(0, np.int32, LANES))
-        for start, count in chunks(f, keys, LANES):
-            whole = rint((powers + start).load(count) * gain)
-            total.value += padded(whole, LANES, 0)
-            weights[start] = narrowed(whole, np.int16)
-        if keys % 2:
-            weights[keys] = 0
-        return halved(total.value, operator.add).astype(np.float32)
+    def _weigh(
+        self, f: Function, batch: Batch, logits: Runs, memory: Memories, factors: Pointer
+    ) -> None:
+        """Replace the queries' scores by int16 weights, and store the inverse of each one's sum."""
+        keys, powers = batch.length, exponentials(f, batch, logits, memory)
+        squares = batch.fold(f, "sum", lambda i: squared(powers(i)))
+        gains = batch.map(f, lambda x: NORM / norm_of(x), squares)
+        with f.loop(batch.count) as i:
+            power, gain, weights = stored(memory(i)), gains[i], memory(i).view(np.int16)
+            total = f.variable(f.constant(0, np.int32, LANES))
+            for start, count in chunks(f, keys, 2 * LANES):
+                whole = rint(power(start, count) * gain)
+                weights[start] = narrowed(whole, np.int16)
+                for part in lanes_of(whole):
+                    total.value += padded(part, LANES, 0)
+            if keys % 2:
+                weights[keys] = 0
+            factors[i] = 1 / halved(total.value, operator.add).astype(np.float32)

@@ -1,7 +1,7 @@
 """The dot products of queries with keys, which `MatMul` and `Attention` share."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from axfuse.ir.dialects.device.products import LEAST_NORM, NORM, Balance
 from axfuse.runtime.emulator.buffers import Buffer, View, ceil_div, constant, round_up, scratch
 from axfuse.runtime.emulator.codegen.epilogue import narrowed, rint, sqrt
-from axfuse.runtime.emulator.codegen.tokens import Reals, Run, Spans, fold, squared, store
+from axfuse.runtime.emulator.codegen.tokens import Batch, Reals, Run, Runs, Spans, squared, store
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
 from axfuse.runtime.emulator.microkernels.tiles import UNROLL, Term, Tile
 from axfuse.runtime.jit import Function, Pointer, Value, chunks, counted
@@ -24,14 +24,18 @@ def norm_of(squares: Value) -> Value:
     return sqrt(squares).maximum(LEAST_NORM)
 
 
-def narrow(f: Function, length: int, x: Run, target: Pointer) -> Value:
-    """Store a vector as whole words of int16, and return the value of 1 in it."""
-    norm = norm_of(fold(f, "sum", length, squared(x)))
-    gain = NORM / norm
-    store(f, target, length, lambda i, count: narrowed(rint(x(i, count) * gain), np.int16))
-    if length % 2:
-        target[length] = 0
-    return norm / NORM
+def narrow(f: Function, vectors: Batch, x: Runs, target: Pointer) -> Pointer:
+    """Store vectors one after another as whole words of int16. Returns the value of 1 in each."""
+    length = vectors.length
+    squares = vectors.fold(f, "sum", lambda i: squared(x(i)))
+    norms = vectors.map(f, norm_of, squares)
+    gains = vectors.map(f, lambda norm: NORM / norm, norms)
+    with f.loop(vectors.count) as i:
+        vector, gain, words = x(i), gains[i], target + i * round_up(length, 2)
+        store(f, words, length, lambda *part: narrowed(rint(vector(*part) * gain), np.int16))
+        if length % 2:
+            words[length] = 0
+    return vectors.map(f, lambda norm: norm / NORM, norms)
 
 
 @dataclass(frozen=True)
@@ -58,10 +62,12 @@ class Product:
         self, f: Function, rows: Pointer, count: Value, stride: int, packed: Pointer, sums: Pointer
     ) -> None:
         """Write `sums` as (row, padded column), for `count` rows rounded up to whole tiles."""
-        tile, pitch = self.tile, self.padded_columns
-        with f.loop(0, pitch, tile.channels) as column, f.loop(0, count, tile.pixels) as row:
-            terms = self._terms(f, rows + row * stride, packed + column * self.words)
-            tile.multiply(f, terms, stride, None, sums + (row * pitch + column), pitch)
+        pitch = self.padded_columns
+        for column, width in chunks(f, self.columns, self.tile.channels):
+            tile = replace(self.tile, vectors=ceil_div(width, f.isa.lanes))
+            with f.loop(0, count, tile.pixels) as row:
+                terms = self._terms(f, rows + row * stride, packed + column * self.words)
+                tile.multiply(f, terms, stride, None, sums + (row * pitch + column), pitch)
 
     def _terms(self, f: Function, row: Pointer, block: Pointer) -> Iterator[Term]:
         for first, count in chunks(f, self.words, UNROLL):
@@ -71,7 +77,7 @@ class Product:
 
 @dataclass(frozen=True)
 class PackKeys(Kernel):
-    """Packs one block of keys for every group. Keys beyond the last hold anything."""
+    """Packs one block of one group's keys. Keys beyond the last hold anything."""
 
     spans: Spans
     groups: int
@@ -79,15 +85,17 @@ class PackKeys(Kernel):
     dtype: np.dtype[Any]
 
     def emit(self, f: Function, task: Task) -> None:
-        product, (row, first, length) = self.product, self.spans.of(task)
-        keys, vector = Reals.bind(task, self.dtype), task.array(np.int16)
-        packed, units = task.array(np.int32), task.array(np.float32)
-        with f.loop(length) as i, f.loop(self.groups) as group:
-            matrix, key = row * self.groups + group, keys.run(row, first + i, group * product.depth)
-            units[matrix * product.columns + first + i] = narrow(f, product.depth, key, vector)
-            column = packed + (matrix * product.packed_words + first * product.words + i)
+        product, (matrix, first, length) = self.product, self.spans.of(task)
+        row, channel = matrix // self.groups, matrix % self.groups * product.depth
+        keys, words = Reals.bind(task, self.dtype), task.array(np.int32)
+        block = task.array(np.int32) + (matrix * product.packed_words + first * product.words)
+        all_units = task.array(np.float32) + (matrix * product.columns + first)
+        batch = Batch(length, self.spans.length, product.depth)
+        units = narrow(f, batch, lambda i: keys.run(row, first + i, channel), words.view(np.int16))
+        with f.loop(length) as i:
+            all_units[i] = units[i]
             for word in counted(f, product.words, unroll=8):
-                column[word * product.tile.channels] = vector.view(np.int32)[word]
+                block[word * product.tile.channels + i] = words[i * product.words + word]
 
 
 class Block(NamedTuple):
@@ -128,11 +136,12 @@ class Scores:
         product = Product(tile, channels // groups, keys.size[1])
         packed = View(Buffer(4 * rows * groups * product.packed_words))
         units = View(Buffer(4 * rows * groups * product.columns))
-        blocks = Spans(rows, product.columns, tile.channels)
+        blocks = Spans(rows * groups, product.columns, tile.channels)
+        words = scratch(np.int32, tile.channels * product.words)
         packing = Launch(
             PackKeys(blocks, groups, product, keys.dtype),
             blocks.count,
-            (*Reals.operands(keys, balance.b), scratch(np.int32, product.words), packed, units),
+            (*Reals.operands(keys, balance.b), words, packed, units),
         )
         most = min(SCORE_BYTES // (4 * product.padded_columns), MOST_QUERIES, width)
         length = round_up(max(most, 1), tile.pixels)
@@ -154,9 +163,8 @@ class Scores:
         keys = task.array(np.int32) + matrix * product.packed_words
         key_units = task.array(np.float32) + matrix * product.columns
         vectors, sums = task.array(np.int16), task.array(np.int32)
-        units, stride = f.local(np.float32, self.spans.length), 2 * product.words
-        with f.loop(length) as i:
-            query = queries.run(row, first + i, group * product.depth)
-            units[i] = narrow(f, product.depth, query, vectors + i * stride) * factor
-        product.multiply(f, vectors, length, stride, keys, sums)
+        batch, channel = Batch(length, self.spans.length, product.depth), group * product.depth
+        units = narrow(f, batch, lambda i: queries.run(row, first + i, channel), vectors)
+        units = batch.map(f, lambda unit: unit * factor, units)
+        product.multiply(f, vectors, length, 2 * product.words, keys, sums)
         return Block(row, group, first, length, sums, product.padded_columns, units, key_units)
