@@ -196,6 +196,8 @@ class DeviceSegment(Segment):
                     )
         if len({info.shape[0] for info in self.inputs}) != 1:
             raise ValueError("a segment's inputs must have one batch size")
+        if any(x.type.dims[0] != self.inputs[0].shape[0] for x in program.producers):
+            raise ValueError("a constant must have the batch size of the segment's inputs")
 
     @property
     def has_int16(self) -> bool:

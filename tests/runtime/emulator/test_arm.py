@@ -23,7 +23,7 @@ from axfuse.runtime.jit import llvm
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.isa import NEONDOT
 from axfuse.runtime.jit.native import address_of
-from support import programs
+from support import programs, tokens
 from support.guards import Guards, assert_same_bits, run_guarded
 
 TOOLS = ASSEMBLER, LINKER, QEMU = "aarch64-linux-gnu-as", "aarch64-linux-gnu-ld", "qemu-aarch64"
@@ -151,6 +151,13 @@ def assert_exact_on_arm(segment, buffers):
 @given(data=st.data())
 def test_each_kind_of_layer(kind, data):
     assert_exact_on_arm(*data.draw(programs.segments([kind], max_layers=1)))
+
+
+@pytest.mark.parametrize("kind", tokens.TokenProgram.KINDS)
+@settings(max_examples=1)
+@given(data=st.data())
+def test_each_layer_for_tokens(kind, data):
+    assert_exact_on_arm(*data.draw(tokens.segments([kind], max_layers=1)))
 
 
 @settings(max_examples=4)

@@ -124,6 +124,14 @@ def test_the_layers_survive_a_file(case):
     assert_same_bits(reloaded(segment)(*buffers), segment(*buffers))
 
 
+def test_a_constant_of_another_batch_size_is_refused():
+    builder = Builder()
+    builder.input(tensor(np.int8, 2, 1, 1, 4))
+    known = builder.add(Constant(np.zeros((1, 1, 4), np.int8), 1))
+    with pytest.raises(ValueError, match="batch size of the segment's inputs"):
+        programs.segment_of(builder, [known])
+
+
 @pytest.mark.parametrize(
     ("shape", "message"), [((1, 1, 2**20, 64), "in products"), ((1, 2**16, 1, 64), "packed input")]
 )

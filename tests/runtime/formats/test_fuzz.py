@@ -4,6 +4,7 @@ AXFUSE_FUZZ=2000 runs that many fresh random cases of each test, and not the see
 """
 
 import copy
+import json
 import os
 
 import numpy as np
@@ -19,7 +20,11 @@ from axfuse.ir.dialects.onnx.protos import messages
 from axfuse.ir.interpreter import evaluate
 from axfuse.ir.operator import OPERATORS
 from axfuse.runtime import FormatError, op
+from axfuse.runtime.formats import program
+from support import programs
 from support.files import AXE, AXM, AXM_2, DATA, forged, members_of, parts_of, zipped
+from support.isas import BEST, assert_exact
+from support.tokens import TokenProgram
 
 CASES = int(os.environ.get("AXFUSE_FUZZ", 0))
 SEEDED = 60
@@ -172,6 +177,26 @@ def test_damage_is_refused_or_changes_nothing(load, path, rng):
 def test_a_forged_model_is_refused_or_runs(load, path, suffixes, rng):
     if loaded := load(forge(rng, path, suffixes)):
         assert_runs_like_the_reference(loaded)
+
+
+@fuzzing
+@given(rng=SEEDS)
+def test_forged_layers_for_tokens_are_refused_or_stay_in_their_buffers(rng):
+    maker, size = TokenProgram(rng, 1, (np.int8, np.int16)), (2, 5, 12)
+    getattr(maker, pick(rng, TokenProgram.KINDS))(maker.tensor(*size), size)
+    text, weights = program.encode(programs.segment_of(maker.builder, maker.values[-1:], rng))
+    for _ in range(8):
+        parsed, arrays = json.loads(text), bytearray(weights)
+        if rng.random() < 0.7:
+            mutate(rng, pick(rng, (parsed, parsed["layers"][-1])))
+        else:
+            arrays[rng.integers(len(arrays))] = pick(rng, (0, 1, 0x7F, 0x80, 0xFF))
+        try:
+            segment = program.decode(json.dumps(parsed).encode(), bytes(arrays), "step0.json", "x")
+        except FormatError:
+            continue
+        if all(np.prod(x.shape) <= QUICK_TO_RUN for x in (*segment.inputs, *segment.outputs)):
+            return assert_exact(segment, programs.buffers_for(segment, rng), BEST)
 
 
 @fuzzing
