@@ -96,12 +96,18 @@ def test_a_sum_is_rounded_to_float32_once():
 
 
 @pytest.mark.parametrize(
-    ("size", "depth", "rows"), [((1, 197), 1024, 2), ((701, 1), 7, 3), ((9, 5), 20, 1)]
+    ("size", "depth", "dtype", "rows"),
+    [
+        ((1, 197), 3072, INT16, 2),
+        ((701, 1), 7, INT16, 3),
+        ((9, 5), 20, INT16, 1),
+        ((1, 701), 40, INT8, 3),
+    ],
 )
-def test_tokens_are_folded_into_rows(size, depth, rows):
+def test_tokens_are_folded_into_rows(size, depth, dtype, rows):
     rng, builder = np.random.default_rng(1), Builder()
-    conv = programs.conv(rng, depth, 140, Window((1, 1)), [INT16], dtypes=(INT16, INT8, INT16))
-    inputs = [builder.input(tensor(INT16, 2, *size, channels)) for channels in (depth, 140)]
+    conv = programs.conv(rng, depth, 140, Window((1, 1)), [dtype], dtypes=(dtype, INT8, INT16))
+    inputs = [builder.input(tensor(dtype, 2, *size, channels)) for channels in (depth, 140)]
     segment = programs.segment_of(builder, [builder.add(conv, *inputs)])
     assert lower(segment, BEST).launches[0].operands[-1].size[0] == rows
     assert_exact(segment, programs.buffers_for(segment, rng), BEST)

@@ -17,8 +17,10 @@ from axfuse.runtime.jit import Isa
 
 @lower_layer.register
 def _lower(conv: Conv, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
-    if conv.is_wide:
+    shape = result.shape
+    if conv.is_wide or 1 in result.size[:2]:
         *inputs, result = folded(conv, [*inputs, result])
+    if conv.is_wide:
         launch = (lower_wide_depthwise if conv.depthwise else lower_wide_dense)(
             isa, conv, inputs, result
         )
@@ -26,4 +28,5 @@ def _lower(conv: Conv, isa: Isa, inputs: Sequence[View], result: View) -> list[L
         launch = lower_winograd(isa, conv, transform, inputs, result)
     else:
         launch = (lower_depthwise if conv.depthwise else lower_direct)(isa, conv, inputs, result)
-    return [replace(launch, products=conv.weight[0].size)]
+    rows = launch.rows if result.shape == shape else 0
+    return [replace(launch, products=conv.weight[0].size, rows=rows)]

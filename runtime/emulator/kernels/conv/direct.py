@@ -16,7 +16,12 @@ from axfuse.runtime.emulator.microkernels.tiles import UNROLL, Term, Tile
 from axfuse.runtime.jit import Function, Isa, Pointer, counted
 
 CACHED_WORDS = 128 * 1024
-"""Weights of more words than this don't stay in cache, so they are prefetched."""
+"""Weights of more words than this don't stay in cache from one band to the next."""
+
+
+def are_far(words: int, band: Band) -> bool:
+    """Whether weights should be prefetched. With one band, no other has brought them near."""
+    return words > CACHED_WORDS or band.count == 1
 
 
 def folded_bias(conv: Conv, shift: int, size: int) -> View:
@@ -90,7 +95,7 @@ class Direct(Kernel):
             with band.each_row(f, task) as (row, y):
                 with f.loop(0, band.columns, tile.pixels) as column:
                     terms = self._terms(f, pixels + band.corner(row, column), block)
-                    if words * self.epilogue.channels > CACHED_WORDS:
+                    if are_far(words * self.epilogue.channels, band):
                         part = row * across + column // tile.pixels
                         upcoming = block + words * tile.channels
                         terms = tile.prefetching(

@@ -25,7 +25,7 @@ from axfuse.runtime.emulator.buffers import (
 from axfuse.runtime.emulator.codegen.bands import Band, PixelFormat
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
-from axfuse.runtime.emulator.kernels.conv.direct import CACHED_WORDS
+from axfuse.runtime.emulator.kernels.conv.direct import are_far
 from axfuse.runtime.emulator.kernels.conv.wide_sums import folded_bias, sum_dtype
 from axfuse.runtime.emulator.microkernels.dot import with_16_bit_dot
 from axfuse.runtime.emulator.microkernels.tiles import Term, Tile
@@ -156,7 +156,7 @@ class _Line:
         f, kernel, band, tile = self.f, self.kernel, self.kernel.band, self.kernel.tile
         stop = (f.index(start) + length).minimum(kernel.quads)
         terms = self._terms(self.corner + band.corner(0, column), weights, start, stop)
-        if 2 * kernel.quads * kernel.digits * kernel.epilogue.channels > CACHED_WORDS:
+        if are_far(2 * kernel.quads * kernel.digits * kernel.epilogue.channels, band):
             upcoming, tiles = weights + stop * kernel.quad_words, band.columns // tile.pixels
             terms = tile.prefetching(f, terms, upcoming, 2 * length, column // tile.pixels, tiles)
         tile.multiply(f, terms, band.window.strides[1] * band.pixel.depth, bias, sums)
