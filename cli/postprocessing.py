@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from axfuse.cli.detectors.readings import Reading
-from axfuse.cli.metadata import class_type
 from axfuse.cli.preparation import Preset
 from axfuse.ir.types import Array
 from axfuse.runtime import op
+from axfuse.runtime.class_names import class_type
 from axfuse.runtime.models.metadata import class_names
 
 _BEST_CLASSES = 5
@@ -34,8 +34,14 @@ def classifying(
 
 
 def decoding(reading: Reading) -> list[op.Operator]:
-    suppress = [] if reading.overlap is None else [op.nms(reading.overlap, name="nms")]
-    return [reading.decoder, *suppress]
+    if reading.overlap is None:
+        return [reading.decoder]
+    boxes = reading.decoder.box_format
+    metric = "probiou" if boxes == "xywhr" else "iou"  # As Ultralytics suppresses them.
+    return [
+        reading.decoder,
+        op.nms(reading.overlap, box_format=boxes, iou_metric=metric, name="nms"),
+    ]
 
 
 def reporting(
@@ -46,6 +52,8 @@ def reporting(
     if isinstance(decoder, op.DecodeHead) and len(names) > decoder.num_classes:
         del names[0 if decoder.background == "first" else -1]
     labels = class_type(dict(enumerate(names)))
+    if isinstance(decoder, op.DecodeObb):
+        return [op.to_image_space(box_format="xywhr"), op.ax_obb(labels)]
     if isinstance(decoder, op.DecodeSegmentation):
         return [op.proto_to_mask(), op.to_image_space(), op.ax_segmentation(labels)]
     if isinstance(decoder, op.Decoder) and decoder.keypoint_cols:

@@ -69,7 +69,12 @@ class Planner:
             preset = self._recognize()
         if preset not in READINGS:
             return self._classifier(preset)
-        if (task := self.metadata.get("task", "detect")) not in ("detect", "segment", "pose"):
+        if (task := self.metadata.get("task", "detect")) not in (
+            "detect",
+            "segment",
+            "pose",
+            "obb",
+        ):
             warnings.warn(f"no decoder reads the task {task!r}; the outputs stay raw", stacklevel=2)
             return Plan(preset, Recipe(self._before(preset), []), {PRESET_KEY: preset.value})
         try:

@@ -68,16 +68,20 @@ def quantize(
 def compile(
     model: QuantizedModel,
     config: CompilerConfig | None = None,
-    output_dir: str | os.PathLike[str] = ".",
+    output_dir: str | os.PathLike[str] | None = None,
 ) -> Path:
-    """The second half of `build`: write `<output_dir>/<model_name>.axm`."""
+    """The second half of `build`: write `<output_dir>/<model_name>.axm`.
+
+    `output_dir` is by default the config's.
+    """
     if not isinstance(model, QuantizedModel):
         raise CompileError(
             f"compile takes the result of quantize, not {type(model).__name__}; "
             "call quantize first, or build to do both"
         )
     config = amended(model.config, checked(config))
-    path = Path(output_dir, f"{config.model_name or Path(model.model.name).name or 'model'}.axm")
+    folder = config.output_dir if output_dir is None else output_dir
+    path = Path(folder, f"{config.model_name or Path(model.model.name).name or 'model'}.axm")
     _check_writable(path, config)
     return _write(model.model, path, config)
 

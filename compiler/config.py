@@ -17,7 +17,7 @@ from axfuse.passes.manager import Pass
 from axfuse.passes.rule import Rule
 from axfuse.runtime.backends.registry import backend_names, get_backend, is_backend
 
-_PACKAGING = ("model_name", "model_metadata", "output_axm_format")
+_PACKAGING = ("model_name", "model_metadata", "output_axm_format", "output_dir")
 _ALLOTMENT = ("aipu_cores_used", "resources_used")
 
 
@@ -37,6 +37,7 @@ class CompilerConfig:
     dump_ir: str | os.PathLike[str] | None = None
     model_metadata: Mapping[str, str] = field(default_factory=dict)
     output_axm_format: bool = True
+    output_dir: str | os.PathLike[str] = "."
     aipu_cores_used: int = 1
     resources_used: float = 1.0
 
@@ -59,6 +60,7 @@ class CompilerConfig:
             "dump_ir": _such_that(lambda x: isinstance(x, str | os.PathLike | None), "a folder"),
             "model_metadata": _mapping("text to text", text),
             "output_axm_format": flag,
+            "output_dir": _such_that(lambda x: isinstance(x, str | os.PathLike), "a folder"),
             "aipu_cores_used": whole(1, get_backend(self.target).target.cores),
             "resources_used": lambda share: nonzero(fraction(share)),
         }

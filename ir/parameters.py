@@ -68,6 +68,12 @@ def text(value: Any) -> str:
     return value
 
 
+def function(value: Any) -> Any:
+    if not callable(value):
+        raise ValueError("must be callable")
+    return value
+
+
 def one_of(*choices: str) -> Convert:
     """Any letter case is accepted."""
     spellings = {choice.lower(): choice for choice in choices}

@@ -54,6 +54,13 @@ def load(
     return pipeline
 
 
+def load_axe(path: str | os.PathLike[str], *, name: str = "", trust: bool = False) -> Pipeline:
+    """`load`, for packages only."""
+    if isinstance(package := load(path, name=name, trust=trust), CompiledModel):
+        raise FormatError(f"{path} is a compiled model, not a package; open it with op.load")
+    return package
+
+
 def _members(path: Path) -> archive.Members:
     if path.is_dir():
         return archive.read_folder(path)

@@ -13,6 +13,7 @@ from onnx import ModelProto
 
 from axfuse.ir.dialects.vision.decoding import YoloDecoder
 from axfuse.ir.dialects.vision.geometry import Extent
+from axfuse.ir.dialects.vision.heads.codings import corners
 from axfuse.ir.types import Array
 from axfuse.runtime import op
 
@@ -151,6 +152,8 @@ class Trial:
         boxes = np.concatenate([self.decoder.coordinates(x[y], y, len(x))[:, :4] for x, y in pairs])
         if not len(boxes):
             return
+        if self.decoder.box_format == "xywhr":
+            boxes = corners(boxes[:, :2], boxes[:, 2:])
         side, coding, values = max(self.size), self._head.coding, self._part("box")
         found = self.decoder.class_scores(self._rows).max(axis=1) >= 0.25
         sizes, centres = boxes[:, 2:] - boxes[:, :2], (boxes[:, 2:] + boxes[:, :2]) / 2

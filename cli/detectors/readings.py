@@ -98,6 +98,10 @@ def _yolo_rows(facts: Facts, algo: str) -> Iterator[Reading]:
         return
     points, values = _keypoints(facts.metadata) if task == "pose" else (0, 0)
     extras, layout = facts.shapes[1][1] if task == "segment" else points * values, FORMATS[algo]
+    if task == "obb":
+        if layout.objectness:
+            return
+        extras = 1
     counted = facts.count_classes(1 + layout.objectness, 4 + layout.objectness + extras)
     classes = facts.labels if layout.end_to_end else counted
     if classes < 1:
@@ -109,6 +113,8 @@ def _yolo_rows(facts: Facts, algo: str) -> Iterator[Reading]:
     decoder: op.Decoder = op.decode_detections(algo, classes, **more)
     if task == "segment":
         decoder = op.decode_segmentation(algo, classes, extras, **more)
+    elif task == "obb":
+        decoder = op.decode_obb(classes, algo=algo, name="decode")
     elif task == "pose":
         short = 2 if values == 2 else None
         decoder = op.decode_pose(algo, points, num_classes=classes, keypoint_values=short, **more)

@@ -28,7 +28,7 @@ from axfuse.runtime.formats.onnx_files import load_onnx
 from axfuse.runtime.formats.validation import Table, check_keys, convert, format_errors
 from axfuse.runtime.image_files import SUFFIXES
 
-_PYTHON_ONLY = {"passes", "sample_inputs", "output_axm_format"}
+_PYTHON_ONLY = {"passes", "sample_inputs", "output_axm_format", "output_dir"}
 _SETTINGS = {field.name for field in fields(CompilerConfig)} - _PYTHON_ONLY
 _PREPARATION = ("preset", "steps")
 

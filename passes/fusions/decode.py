@@ -68,7 +68,7 @@ def fuse_tail(
 
 @fusion(Softmax, TopK)
 def fuse_softmax_top_k(softmax: Softmax, top_k: TopK, match: Match) -> Answer:
-    return decline_subclasses(match) or SoftmaxTopK(top_k)
+    return decline_subclasses(match) or SoftmaxTopK(top_k, softmax)
 
 
 @fusion([DepadDequantize, ...], HostSegment, TopK | SoftmaxTopK)
@@ -85,6 +85,9 @@ def fuse_classifier(
     one_list = scores.is_static and scores.size in scores.dims and scores.dtype == np.float32
     if last.inputs != host.outputs[:1] or not one_list:
         return Decline("the postamble doesn't give one image's float32 scores")
+    axes = {ranking.dim} if isinstance(ranking, TopK) else {ranking.top_k.dim, ranking.softmax.axis}
+    if not axes <= ({None, 1, -1} if scores.dims == (1, scores.size) else {None}):
+        return Decline(f"an axis is given, and it is not that of a row of scores in {scores}")
     part = postamble.graph.between(postamble.graph.inputs, postamble.graph.outputs[:1])
     try:
         (program,) = slice_rows(

@@ -10,6 +10,7 @@ from axfuse.ir.dialects.vision.color import ColorConvert
 from axfuse.ir.dialects.vision.geometry import ImageOperator
 from axfuse.ir.dialects.vision.resizing import CenterCrop, Reframing
 from axfuse.ir.dialects.vision.scaling import PerChannel, ToImageTensor, ToTensor
+from axfuse.ir.dialects.vision.warping import Warp
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.types import Array, TensorType
 from axfuse.passes.fusions.row_slicing import Read, Unsliceable, slice_rows
@@ -72,6 +73,8 @@ def _fuse(
 
 
 def _as_chain(step: ImageOperator) -> ImageChain:
+    if isinstance(step, Warp):
+        return ImageChain(step.separated())
     return step if isinstance(step, ImageChain) else ImageChain((step,))
 
 

@@ -18,6 +18,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from axfuse.ir.dialects.onnx.host import HostSegment
+from axfuse.ir.dialects.onnx.opaque import Opaque
+from axfuse.ir.dialects.onnx.protos import write_type
 from axfuse.ir.dialects.tensor.movement import Concat, Gather, Movement, Reshape, Slice, Transpose
 from axfuse.ir.dialects.tensor.pointwise import Binary, Constant, Pointwise
 from axfuse.ir.dialects.tensor.reductions import MatMul, ReduceSum, Softmax
@@ -28,6 +30,7 @@ from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array, TensorType
 
 _MOST_GROUPS = 64
+_OPAQUE_POINTWISE = ("Sin", "Cos", "Atan", "Log", "Sqrt", "Reciprocal", "Floor", "Ceil", "Round")
 
 
 class Unsliceable(Exception):
@@ -160,6 +163,10 @@ class _Slicer:
             return self._demand(source, operator(_flat_indices(source)).ravel()[lines])
         if isinstance(operator, Pointwise):
             return self._pointwise(node, operator, lines)
+        if isinstance(operator, Opaque) and operator.op_type in _OPAQUE_POINTWISE:
+            matrix = write_type(node.inputs[0].type.with_shape((None, None)))
+            on_rows = Opaque.of(operator.node, operator.opsets, [matrix], [None])
+            return self._pointwise(node, on_rows, lines)
         if isinstance(operator, Constant) and operator.value.dtype == np.float32:
             return self._constant(operator.value.ravel()[lines])
         if (axis := _reduced_axis(node)) is not None:

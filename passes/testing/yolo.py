@@ -17,7 +17,7 @@ Features: TypeAlias = Callable[[int, int], str]
 
 STRIDES = (8, 16, 32)
 ALGOS = ("yolov8", "yolox_raw", "yolox", "yolov5")
-TASKS = ("detect", "pose", "segment")
+TASKS = ("detect", "pose", "segment", "obb")
 EXPECTATIONS = ("conv", "conv after softmax", "conv between transposes", "matmul", "sum")
 _KEYPOINTS, _MASKS, _ANCHORS_PER_CELL = 3, 4, 3
 
@@ -40,6 +40,8 @@ class Yolo:
     expectation: str = "conv"
     """How a distribution over `bins` becomes a distance."""
     bins: int = 16
+    turns_centres: bool = True
+    """Whether an oriented box's distances run along its own axes, or along the image's."""
 
     def tail(self) -> ModelProto:
         """A model whose inputs are the results of the last convolutions."""
@@ -64,6 +66,8 @@ class Yolo:
     def decoder(self, **settings: Any) -> op.Operator:
         if self.task == "pose":
             return op.decode_pose(self.algo, _KEYPOINTS, **settings)
+        if self.task == "obb":
+            return op.decode_obb(self.classes, **settings)
         if self.task == "segment":
             return op.decode_segmentation(self.algo, self.classes, _MASKS, **settings)
         size = (self.width, self.height)
@@ -95,14 +99,16 @@ class _Writer:
             boxes, scores = map(self._branch, sizes)
         before, after = self._cut(self._distances(boxes), [2, 2], axis=1)
         centres = self.grid.T[None] + 0.5
+        if form.task == "obb" and form.turns_centres:
+            return self._oriented(centres, before, after, scores)
         low, high = net.Sub(centres, before), net.Add(centres, after)
         boxes = net.Concat(net.Div(net.Add(low, high), 2.0), net.Sub(high, low), axis=1)
         columns = [net.Mul(boxes, self.strides[None]), net.Sigmoid(scores)]
         rows = net.Concat(*columns, axis=1)
         if form.task == "detect":
             return rows
-        extras = self._keypoints() if form.task == "pose" else self._branch(_MASKS)
-        return net.Concat(rows, extras, axis=1)
+        extras = {"pose": self._keypoints, "obb": self._angle, "segment": self._coefficients}
+        return net.Concat(rows, extras[form.task](), axis=1)
 
     def x(self) -> Any:
         net, classes = self.net, self.form.classes
@@ -136,6 +142,24 @@ class _Writer:
             return net.Reshape(x, [1, -1, columns])
 
         return net.Concat(*map(level, STRIDES), axis=1)
+
+    def _oriented(self, centres: Array, before: str, after: str, scores: str) -> Any:
+        net, angle = self.net, self._angle()
+        cos, sin = net.Cos(angle), net.Sin(angle)
+        x, y = self._cut(net.Div(net.Sub(after, before), 2.0), [1, 1], axis=1)
+        turned = (
+            net.Sub(net.Mul(x, cos), net.Mul(y, sin)),
+            net.Add(net.Mul(x, sin), net.Mul(y, cos)),
+        )
+        middle = net.Add(net.Concat(*turned, axis=1), centres)
+        boxes = net.Mul(net.Concat(middle, net.Add(before, after), axis=1), self.strides[None])
+        return net.Concat(boxes, net.Sigmoid(scores), angle, axis=1)
+
+    def _angle(self) -> Any:
+        return self.net.Mul(self.net.Sub(self.net.Sigmoid(self._branch(1)), 0.25), np.pi)
+
+    def _coefficients(self) -> Any:
+        return self._branch(_MASKS)
 
     def _distances(self, boxes: str) -> Any:
         net, bins = self.net, self.form.bins

@@ -12,6 +12,8 @@ from axfuse.runtime.jit.native import native
 
 
 def nms_kernel(nms: Nms, isa: Isa) -> Callable[..., Any]:
+    if (nms.effective_algo, nms.box_format) != ("greedy", "xyxy"):
+        return nms
     kernel = native(suppress, isa, nms.class_agnostic)
 
     def survivors(rows: Array) -> Array:

@@ -8,18 +8,20 @@ from typing import TypeAlias
 
 from axfuse.ir.dialects.fused.preprocess import ImageToDevice
 from axfuse.ir.dialects.pipeline.routing import Each, Identity, ItemGetter
-from axfuse.ir.dialects.vision.boxes import ToImageSpace
+from axfuse.ir.dialects.vision.boxes import Nms, ToImageSpace
 from axfuse.ir.dialects.vision.cropping import Cropping, CropRoi
 from axfuse.ir.dialects.vision.decoding import Decoder
 from axfuse.ir.dialects.vision.frames import ViewFrame
 from axfuse.ir.dialects.vision.masks import ProtoToMask
 from axfuse.ir.graph import Builder, Graph, Node, Value
-from axfuse.ir.operator import Operator, Primitive, kind_of
+from axfuse.ir.operator import Operator, Primitive, is_built_in, kind_of
 from axfuse.passes.manager import Pass, run_passes
 from axfuse.passes.rewrite import Event
 from axfuse.runtime.pipeline.origins import Origin, Origins
 from axfuse.runtime.pipeline.shortcuts import add_shortcuts
-from axfuse.runtime.results.labelling import AxClassification, Labelling, Place
+from axfuse.runtime.results.labelling import AxClassification, AxDetection, Labelling, Place
+from axfuse.runtime.results.maps import MapLabelling
+from axfuse.runtime.results.oriented import AxObb
 from axfuse.runtime.tracking.tracker import Tracker
 
 Values: TypeAlias = tuple[Value, ...]
@@ -56,6 +58,7 @@ class Lowering:
         bypassing = inputs[1:] if isinstance(step, ToImageSpace) else ()
         inputs = inputs[: len(inputs) - len(bypassing)]
         origin = self._origins.of(inputs)
+        _check_box_format(step, origin)
         inputs += self._implicit_inputs(step, origin)
         try:
             node = self.builder.node(step, *inputs)
@@ -88,8 +91,10 @@ class Lowering:
                 return origin.locate(self.builder)
             case Cropping():
                 return origin.cropped_from(self.builder, _reads_model_pixels(step))
-            case Tracker() if type(step).__call__ is Tracker.__call__:
+            case Tracker() | AxObb() if is_built_in(type(step).__call__):
                 return origin.whole_frame(self.builder, ViewFrame)
+            case MapLabelling() if not origin.ambiguous:
+                return origin.locate(self.builder)
         return ()
 
     def cropped_from(self, boxes: Values, crops: Sequence[Cropping]) -> Values:
@@ -147,3 +152,17 @@ class Lowering:
 
 def _reads_model_pixels(crop: Cropping) -> bool:
     return isinstance(crop, CropRoi) and crop.indices is not None
+
+
+def _check_box_format(step: Operator, origin: Origin) -> None:
+    """Rows of either format are just numbers, so reading one as the other would raise nothing."""
+    if not isinstance(step, Nms | ToImageSpace | AxDetection | AxObb):
+        return
+    if is_built_in(type(step)) and origin.box_format not in ("", step.box_format):
+        remedy = f"pass it box_format={origin.box_format!r}"
+        if isinstance(step, Labelling):
+            remedy = "ax_obb goes with decode_obb, and ax_detection with the others"
+        raise ValueError(
+            f"{step.kind()} reads {step.box_format} boxes, but its decoder gives "
+            f"{origin.box_format}; {remedy}"
+        )

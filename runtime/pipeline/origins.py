@@ -4,7 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from axfuse.ir.dialects.pipeline.routing import ItemGetter, NameResults, Pack, Together, Unpack
+from axfuse.ir.dialects.pipeline.routing import (
+    Function,
+    ItemGetter,
+    NameResults,
+    Pack,
+    Together,
+    Unpack,
+)
 from axfuse.ir.dialects.pipeline.signature import Bind
 from axfuse.ir.dialects.vision.boxes import ToImageSpace
 from axfuse.ir.dialects.vision.cropping import Cropping
@@ -13,6 +20,7 @@ from axfuse.ir.dialects.vision.frames import WholeFrame
 from axfuse.ir.dialects.vision.geometry import Extent, ImageOperator, Locate
 from axfuse.ir.dialects.vision.resizing import Reframing
 from axfuse.ir.graph import Builder, Node, Value
+from axfuse.ir.operator import is_built_in
 
 _Reframings: TypeAlias = tuple[tuple[type, dict[str, object]], ...]
 """Steps that resize or crop, in a form that compares."""
@@ -36,6 +44,8 @@ class Origin:
     model_size: Extent | None = None
     decoded: bool = False
     keypoint_cols: tuple[int, ...] = ()
+    box_format: str = ""
+    """That of its rows, while only built-in operators have followed their decoder."""
     mapped: bool = False
     """Whether `to_image_space` has been applied."""
     frame: Value | None = None
@@ -118,7 +128,9 @@ class Origins(dict[Value, Origin]):
         best = max(origins, key=_priority, default=Origin())
         tied = (x for x in origins if _priority(x) == _priority(best))
         ambiguous = any(x.ambiguous or x.reframings != best.reframings for x in tied)
-        return replace(best, ambiguous=ambiguous, items=(), is_packed=False)
+        formats = {x.box_format for x in origins if x.decoded}
+        boxes = best.box_format if len(formats) == 1 else ""
+        return replace(best, ambiguous=ambiguous, box_format=boxes, items=(), is_packed=False)
 
     def propagate(self, node: Node) -> None:
         self.update(dict.fromkeys(node.outputs, self._transfer(node)))
@@ -146,7 +158,8 @@ class Origins(dict[Value, Origin]):
                 reframings = origin.reframings + own
                 return Origin(chains, reframings, crop=origin.crop, ambiguous=origin.ambiguous)
             case Decoder():
-                return replace(origin, decoded=True, keypoint_cols=step.keypoint_cols)
+                columns, boxes = step.keypoint_cols, step.box_format
+                return replace(origin, decoded=True, keypoint_cols=columns, box_format=boxes)
             case ToImageSpace():
                 return replace(origin, mapped=True)
             case Cropping():
@@ -163,6 +176,8 @@ class Origins(dict[Value, Origin]):
                     crop=first.crop,
                     ambiguous=first.ambiguous,
                 )
+            case _ if isinstance(step, Function) or not is_built_in(type(step)):
+                return replace(origin, box_format="")
         return origin
 
 

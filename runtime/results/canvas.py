@@ -46,6 +46,9 @@ class Canvas:
     def zoom(self) -> float:
         return max(1, max(self.pixels.shape[:2]) / 800)
 
+    def whole(self) -> Self:
+        return replace(self, corner=(0, 0), extent=(self.pixels.shape[1], self.pixels.shape[0]))
+
     def inside(self, box: BBox) -> Self:
         left, top, right, bottom = pixel_box(box, *self.extent)
         corner = self.corner[0] + left, self.corner[1] + top
@@ -58,13 +61,18 @@ class Canvas:
         pixels = np.rint(np.multiply(points, self.extent) + self.corner).astype(np.int32)
         cv2.polylines(self.pixels, [pixels], True, colour, round(2 * self.zoom), cv2.LINE_AA)
 
-    def overlay(self, picture: Array, share: float) -> None:
-        """Stretch a BGR picture over the region, and blend it in."""
-        (left, top), (width, height) = self.corner, self.extent
-        if (region := self.pixels[top : top + height, left : left + width]).size:
-            size = region.shape[1::-1]
-            stretched = cv2.resize(picture, size, interpolation=cv2.INTER_NEAREST_EXACT)
-            region[...] = cv2.addWeighted(stretched, share, region, 1 - share, 0)
+    def overlay(self, picture: Array, covers: BBox, share: float) -> None:
+        """Stretch a BGR picture over a box, which may reach beyond the region, and blend it in."""
+        shown = self.inside(covers)
+        (left, top), (width, height) = shown.corner, shown.extent
+        if not (region := self.pixels[top : top + height, left : left + width]).size:
+            return
+        step = picture.shape[1::-1] / np.multiply((covers.width, covers.height), self.extent)
+        first = np.subtract(shown.corner, self.corner) + 0.5 - np.multiply(covers[:2], self.extent)
+        to_picture = np.column_stack([np.diag(step), first * step - 0.5])
+        flags, size = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP, region.shape[1::-1]
+        stretched = cv2.warpAffine(picture, to_picture, size, None, flags, cv2.BORDER_REPLICATE)
+        region[...] = cv2.addWeighted(stretched, share, region, 1 - share, 0)
 
     @contextmanager
     def faded(self, opacity: float) -> Iterator[None]:

@@ -15,6 +15,17 @@ CocoClasses = IntEnum(
     start=0,
 )
 
+# The 15 categories of DOTA 1.0's aerial photos, in the order of Ultralytics' models.
+DotaClasses = IntEnum(
+    "DotaClasses",
+    "plane ship storage_tank baseball_diamond tennis_court basketball_court ground_track_field "
+    "harbor bridge large_vehicle small_vehicle helicopter roundabout soccer_ball_field "
+    "swimming_pool",
+    start=0,
+)
+
+FaceClasses = IntEnum("FaceClasses", "face", start=0)
+
 # The 1,000 classes of ImageNet (ILSVRC 2012), each by its first name in Princeton's WordNet.
 # Where two share that name, one has a longer name: crane_bird, cardigan_welsh_corgi, tank_suit.
 ImagenetClasses = IntEnum(

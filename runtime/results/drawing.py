@@ -7,6 +7,7 @@ from typing import Any
 from axfuse.ir.dialects.pipeline.routing import PerItem
 from axfuse.ir.types import Array
 from axfuse.runtime.results.canvas import LABEL_FORMAT, Canvas, canvas_over
+from axfuse.runtime.results.maps import Map
 from axfuse.runtime.results.objects import Located, Names, Result
 
 
@@ -25,11 +26,14 @@ def draw_results(
 
 def _draw(canvas: Canvas, results: Any, names: Names) -> None:
     found = list(_flattened(results))
+    for result, _ in found:
+        if isinstance(result, Map):  # It would hide all else.
+            result._paint(canvas, names)
     for result, inner in reversed(found):  # The best one ends on top.
         if isinstance(result, Located):
             _draw(result._paint(canvas, names), inner, names)
     for result, _ in found:
-        if not isinstance(result, Located):
+        if not isinstance(result, Map | Located):
             canvas = result._paint(canvas, names)
 
 

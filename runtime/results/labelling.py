@@ -1,8 +1,9 @@
 """The operators that turn arrays into results."""
 
+from dataclasses import KW_ONLY
 from enum import Enum
 from functools import cached_property
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from axfuse.ir.dialects.vision.geometry import current_geometry
 from axfuse.ir.dialects.vision.masks import Mask
 from axfuse.ir.dialects.vision.ranking import as_scores
 from axfuse.ir.operator import Operator, Primitive
-from axfuse.ir.parameters import optional, whole
+from axfuse.ir.parameters import LATER, optional, several, text, whole
 from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.results.objects import (
     Classification,
@@ -48,10 +49,14 @@ def _class_type(value: Any) -> Any:
     return value
 
 
+ClassType: TypeAlias = Annotated[Any, _class_type]
+
+
 class Labelling:
     """For operators that turn class numbers into members of their `class_id_type`."""
 
     class_id_type: Any
+    box_format = "xyxy"
 
     @cached_property
     def _members(self) -> dict[Any, Enum]:
@@ -80,7 +85,7 @@ class Labelling:
 
 
 class AxDetection(Operator, Labelling, wire_name="ax_detection"):
-    class_id_type: Annotated[Any, _class_type] = int
+    class_id_type: ClassType = int
 
     def __call__(self, rows: Array) -> list[DetectedObject]:
         return placed([DetectedObject(*x) for x in self.detections(as_rows(self, rows))])
@@ -89,7 +94,7 @@ class AxDetection(Operator, Labelling, wire_name="ax_detection"):
 class AxClassification(Operator, Labelling, wire_name="ax_classification"):
     """Takes `top_k`'s scores and classes, or one score for each class. It keeps their order."""
 
-    class_id_type: Annotated[Any, _class_type] = int
+    class_id_type: ClassType = int
 
     def __call__(self, scores: Array, classes: Array | None = None) -> list[Classification]:
         scores = as_scores(self, scores)
@@ -106,26 +111,39 @@ class AxClassification(Operator, Labelling, wire_name="ax_classification"):
 class AxPose(Operator, Labelling, wire_name="ax_pose"):
     """Takes `decode_pose`'s rows. `num_keypoints` is checked against them, if given."""
 
-    class_id_type: Annotated[Any, _class_type] = int
+    class_id_type: ClassType = int
     num_keypoints: Annotated[int | None, optional(whole(1))] = None
+    _: KW_ONLY
+    keypoint_names: Annotated[tuple[str, ...] | None, optional(several(text))] = None
+    keypoint_stride: Annotated[int, whole(2, 3), LATER] = 3
+    """With 2, a keypoint is only `x y`, and its confidence is 1."""
 
     def __call__(self, rows: Array) -> list[PoseObject]:
-        rows = as_rows(self, rows)
-        count, spare = divmod(rows.shape[1] - 6, 3)
+        rows, stride = as_rows(self, rows), self.keypoint_stride
+        count, spare = divmod(rows.shape[1] - 6, stride)
         if spare or not count or self.num_keypoints not in (None, count):
             raise ValueError(
-                f"ax_pose takes 6 columns and then 3 for each of {self.num_keypoints or 'the'} "
-                f"keypoints, not {rows.shape[1]}; put decode_pose before it, with as many keypoints"
+                f"ax_pose takes 6 columns and then {stride} for each of "
+                f"{self.num_keypoints or 'the'} keypoints, not {rows.shape[1]}; "
+                "put decode_pose before it, with as many keypoints"
             )
-        keypoints = rows[:, 6:].reshape(-1, count, 3).tolist()
+        if self.keypoint_names and len(self.keypoint_names) != count:
+            raise ValueError(f"ax_pose has {len(self.keypoint_names)} names for {count} keypoints")
+        keypoints = map(self._keypoints, rows[:, 6:].reshape(-1, count, stride).tolist())
         pairs = zip(self.detections(rows), keypoints, strict=True)
-        return placed([PoseObject(*x, list(map(Keypoint._make, points))) for x, points in pairs])
+        return placed([PoseObject(*fields, points) for fields, points in pairs])
+
+    def _keypoints(self, points: list[list[Any]]) -> list[Keypoint]:
+        keypoints = [Keypoint(*point) for point in points]
+        for keypoint, name in zip(keypoints, self.keypoint_names or (), strict=False):
+            keypoint.name = name
+        return keypoints
 
 
 class AxSegmentation(Operator, Labelling, wire_name="ax_segmentation"):
     """Takes rows, and `proto_to_mask`'s masks for them."""
 
-    class_id_type: Annotated[Any, _class_type] = int
+    class_id_type: ClassType = int
 
     def __call__(self, rows: Any, masks: Any = None) -> list[SegmentedObject]:
         if masks is None and isinstance(rows, tuple):

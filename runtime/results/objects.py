@@ -101,8 +101,13 @@ class Located(Scored):
         self.bbox.placement = placement
 
     def _paint(self, canvas: Canvas, names: Names) -> Canvas:
-        self._paint_shape(canvas, self._colour)
-        inside = canvas.inside(self.bbox)
+        if (placement := getattr(self.bbox, "placement", Placement())).is_upright:
+            self._paint_shape(canvas, self._colour)
+            inside = canvas.inside(self.bbox)
+        else:  # A canvas cannot turn with its crop, so only the outline is drawn.
+            corners = [placement(*corner) for corner in getattr(self, "corners", self.bbox.corners)]
+            canvas.whole().polygon(corners, self._colour)
+            inside = canvas.whole().inside(BBox.around(corners))
         inside.caption(self._caption(names, canvas.label_format), self._colour, above=True)
         return inside
 
@@ -162,7 +167,12 @@ class SegmentedObject(DetectedObject):
 
     @property
     def mask(self) -> Array:
-        """A boolean for each of the original image's pixels inside `bbox`."""
+        """A boolean for each of the original image's pixels inside `bbox`.
+
+        If `proto_to_mask` has an `encoding`, a uint8 for each of the prototypes' cells instead.
+        """
+        if self._mask.encoded is not None:
+            return self._mask.encoded
         return self._mask.sample(pixel_box(self.bbox, *self._mask.frame), self._mask.frame)
 
     def full_mask(self, w: int | None = None, h: int | None = None) -> Array:

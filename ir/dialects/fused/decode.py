@@ -106,9 +106,10 @@ class DecodeSurvivors(Primitive):
 
 class SoftmaxTopK(Primitive):
     top_k: TopK
+    softmax: Softmax = field(default_factory=Softmax, repr=False)
 
     def __call__(self, logits: Array) -> Any:
-        return self.top_k(Softmax()(logits))
+        return self.top_k(self.softmax(logits))
 
 
 class RankCodes(Primitive):

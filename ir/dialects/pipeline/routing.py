@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from axfuse.ir.graph import Graph
 from axfuse.ir.interpreter import as_result, evaluate
 from axfuse.ir.operator import Operator, Primitive
-from axfuse.ir.parameters import optional, whole
+from axfuse.ir.parameters import function, optional, whole
 
 
 class Identity(Operator, wire_name="identity"):
@@ -67,16 +67,10 @@ class ItemGetter(Operator, wire_name="item_getter"):
         return items[self.index]
 
 
-def _callable(value: Any) -> Any:
-    if not callable(value):
-        raise ValueError("must be callable")
-    return value
-
-
 class Function(Primitive):
     """A plain function as an anonymous operator."""
 
-    fn: Annotated[Callable[..., Any], _callable]
+    fn: Annotated[Callable[..., Any], function]
 
     def __call__(self, *values: Any) -> Any:
         return self.fn(*values)

@@ -21,6 +21,10 @@ class Placement(NamedTuple):
     def __call__(self, x: float, y: float) -> tuple[float, float]:
         return self.xx * x + self.xy * y + self.x, self.yx * x + self.yy * y + self.y
 
+    @property
+    def is_upright(self) -> bool:
+        return self.xy == self.yx == 0 and self.xx >= 0
+
     def of(self, corners: Iterable[Iterable[float]]) -> "Placement":
         """That of a crop of this crop, from its corners, clockwise from its top left."""
         (x, y), right, _, below = (self(*corner) for corner in corners)

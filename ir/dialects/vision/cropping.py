@@ -119,13 +119,14 @@ class CropRotatedRoi(Cropping, wire_name="crop_rotated_roi"):
     """An `OrientedObject`'s part of the frame, turned upright. It is black outside the frame."""
 
     def cut(self, item: Any, whole: Image, geometry: Geometry | None) -> tuple[Array, list[Pair]]:
+        item = getattr(item, "tracked", item)
         if not hasattr(item, "xywhr"):
             raise ValueError(
                 f"crop_rotated_roi takes one OrientedObject, not a {type(item).__name__}; "
                 "put it in a for_each after ax_obb"
             )
         self._check_shares(item.xywhr[:4])
-        corners = np.array(item.corners_at(*whole.extent))
+        corners = np.array(item._corners_in(*whole.extent))
         size = np.rint(np.multiply(item.xywhr[2:4], whole.extent)).clip(1).astype(int)
         steps = (corners[[1, 3]] - corners[0]).T / size
         to_frame = np.column_stack([steps, corners[0] + steps.sum(axis=1) / 2 - 0.5])

@@ -14,7 +14,7 @@ from axfuse.ir.dialects.vision.heads.anchors import find_strides, grid
 from axfuse.ir.dialects.vision.heads.codings import ANCHORED, corners, sigmoid, softmax
 from axfuse.ir.dialects.vision.heads.layout import arrange
 from axfuse.ir.operator import Operator, kind_of
-from axfuse.ir.parameters import Count, Flag, Fraction, one_of, optional, several, whole
+from axfuse.ir.parameters import LATER, Count, Flag, Fraction, one_of, optional, several, whole
 from axfuse.ir.types import Array, TensorType, tensor
 
 
@@ -55,6 +55,7 @@ class Decoder(Operator):
     max_boxes_pre_nms = 30000
     num_classes = 1
     use_multi_label = False
+    box_format = "xyxy"
 
     @property
     @abstractmethod
@@ -194,6 +195,16 @@ class YoloDecoder(Decoder):
     algo: Annotated[str, one_of(*FORMATS)]
     input_size: InputSize = field(default=None, kw_only=True)
     """The model's width and height, for `yolox_raw`. A pipeline fills it in from its model."""
+    input_format: Annotated[str, one_of("auto", "xyxy", "cxcywh"), LATER] = field(
+        default="auto", kw_only=True
+    )
+    """Whether the model's boxes are corners, or a centre and a size. By default `algo` says."""
+
+    def __post_init__(self) -> None:
+        if self.use_multi_label and self.format.end_to_end:
+            raise ValueError(f"{self.algo} gives one class a box, so it has no use_multi_label")
+        if self.input_format != "auto" and self.format.needs_grid:
+            raise ValueError(f"{self.algo} gives offsets from a grid, so it has no input_format")
 
     @property
     @abstractmethod
@@ -234,7 +245,9 @@ class YoloDecoder(Decoder):
         boxes = rows[:, :4]
         if self.format.needs_grid:
             boxes = self._from_grid(boxes, anchors, count)
-        elif not self.format.end_to_end:
+        elif self.input_format == "cxcywh" or (
+            self.input_format == "auto" and not self.format.end_to_end
+        ):
             boxes = corners(boxes[:, :2], boxes[:, 2:])
         return np.concatenate([boxes, rows[:, self._first_extra :]], axis=1)
 
@@ -290,10 +303,6 @@ class DecodeDetections(YoloDecoder, wire_name="decode_detections"):
     max_boxes_pre_nms: Count = 30000
     use_multi_label: Flag = False
 
-    def __post_init__(self) -> None:
-        if self.use_multi_label and self.format.end_to_end:
-            raise ValueError(f"{self.algo} gives one class a box, so it has no use_multi_label")
-
     @property
     def extra_columns(self) -> int:
         return 0
@@ -339,6 +348,7 @@ class DecodeSegmentation(YoloDecoder, wire_name="decode_segmentation"):
     num_mask_coeffs: Count = 32
     confidence_threshold: Fraction = 0.25
     max_boxes_pre_nms: Count = 30000
+    use_multi_label: Annotated[Flag, LATER] = False
 
     @property
     def extra_columns(self) -> int:
@@ -358,3 +368,25 @@ class DecodeSegmentation(YoloDecoder, wire_name="decode_segmentation"):
 
     def infer(self, raw: TensorType, *others: TensorType) -> tuple[TensorType, ...]:
         return (*super().infer(raw), tensor(np.float32, self.num_mask_coeffs, None, None))
+
+
+class DecodeObb(YoloDecoder, wire_name="decode_obb"):
+    """Oriented boxes, as rows of `cx cy w h score class angle`. The angle is in radians."""
+
+    num_classes: Count = field()
+    confidence_threshold: Fraction = 0.25
+    max_boxes_pre_nms: Count = 30000
+    algo: Annotated[str, one_of("yolov8", "yolo11", "yolo26")] = field(
+        default="yolov8", kw_only=True
+    )
+    input_size: InputSize = field(default=None, init=False)
+    input_format: str = field(default="auto", init=False)
+
+    box_format = "xywhr"
+
+    @property
+    def extra_columns(self) -> int:
+        return 1
+
+    def coordinates(self, rows: Array, anchors: Array, count: int) -> Array:
+        return rows[:, [0, 1, 2, 3, -1]]

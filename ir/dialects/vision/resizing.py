@@ -21,7 +21,8 @@ _FILTERS = {
 }
 
 # A package from a stranger could otherwise ask for an image of any size.
-_side = whole(1, 16384)
+LONGEST_SIDE = 16384
+_side = whole(1, LONGEST_SIDE)
 Side: TypeAlias = Annotated[int, _side]
 OptionalSide: TypeAlias = Annotated[int | None, optional(_side)]
 
@@ -98,7 +99,7 @@ class Resize(Reframing, wire_name="resize"):
         to_source = np.array([[extent[0] / target[0], 0, 0], [0, extent[1] / target[1], 0]])
         flags = _FILTERS[self.interpolation] | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(
-            _resizable(pixels), to_source, target, None, flags, cv2.BORDER_REPLICATE
+            resizable(pixels), to_source, target, None, flags, cv2.BORDER_REPLICATE
         )
 
     def reframe(self, geometry: Geometry) -> Geometry:
@@ -182,7 +183,7 @@ class CenterCrop(Reframing, wire_name="center_crop"):
 
 
 def resized(pixels: Array, extent: Extent, interpolation: int = cv2.INTER_LINEAR) -> Array:
-    return cv2.resize(_resizable(pixels), extent, interpolation=interpolation)
+    return cv2.resize(resizable(pixels), extent, interpolation=interpolation)
 
 
 def _antialiased(pixels: Array, extent: Extent) -> Array:
@@ -198,7 +199,7 @@ def _antialiased(pixels: Array, extent: Extent) -> Array:
     return np.array(Picture.fromarray(pixels).resize(extent, Picture.Resampling.BILINEAR))
 
 
-def _resizable(pixels: Array) -> Array:
+def resizable(pixels: Array) -> Array:
     if pixels.dtype.name not in ("uint8", "uint16", "int16", "float32", "float64"):
         raise ValueError(f"an image of {pixels.dtype} cannot be resized; make it uint8 or float32")
     return pixels

@@ -152,3 +152,15 @@ class LinearScaling(Affine, wire_name="linear_scaling"):
     def apply(self, image: Image) -> Image:
         x, scale, shift = self.operands(image)
         return labelled(x / scale + shift, image.color, image.layout)
+
+
+class ContrastNormalize(ImageOperator, wire_name="contrast_normalize"):
+    """The image's minimum becomes 0 and its maximum 1, in float32. A flat image becomes 0."""
+
+    def apply(self, image: Image) -> Image:
+        x = np.asarray(image, np.float32)
+        x = x - x.min()
+        return labelled(x / (x.max() or np.float32(1)), image.color, image.layout)
+
+    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
+        return (x.with_dtype(np.float32),)

@@ -23,7 +23,7 @@ FORMS = [
     *(Yolo(expectation=how, classes=n) for n, how in enumerate(EXPECTATIONS, 1)),
     Yolo(width=64, height=96, classes=80),
     Yolo(width=32, height=32, classes=17),  # As many columns as anchors.
-    *(Yolo(task=task, per_level=x, split=x) for task in ("pose", "segment") for x in FLAGS),
+    *(Yolo(task=task, per_level=x, split=x) for task in ("pose", "segment", "obb") for x in FLAGS),
     *(
         Yolo(algo, **settings)
         for algo in ("yolox_raw", "yolox", "yolov5")
@@ -88,8 +88,9 @@ def test_every_form_fuses(form, tmp_path):
     fused = unfused.optimized()
     assert kinds(fused)[-1] == "decode_survivors", fused.explain()
     assert "host_segment" not in kinds(fused)
-    # The order in which onnxruntime adds along an axis depends on the tensor's shape.
-    atol = 1e-3 if form.expectation == "sum" else 0
+    # The order in which onnxruntime adds along an axis depends on the tensor's shape,
+    # and the last bit of its sine on the element's place.
+    atol = 1e-3 if form.expectation == "sum" or form.task == "obb" else 0
     assert_same_at_every_threshold(unfused, fused, frames(form)[0], atol)
     assert kinds(fused)[-1] == "decode_survivors"
 

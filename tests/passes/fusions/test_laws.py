@@ -57,7 +57,7 @@ def test_optimizing_twice_equals_optimizing_once(pipeline, data):
     x, once = data.draw(inputs_for(pipeline)), pipeline.optimized()
     for twice in (once.optimized(), op.seq(once).optimized()):
         assert str(twice.graph) == str(once.graph)
-        assert difference(once(x), twice(x)) is None
+        assert difference(once.copy()(x), twice.copy()(x)) is None
     assert run_passes(once.graph, BUILT_IN).nodes == once.graph.nodes
 
 
@@ -66,8 +66,8 @@ def test_optimizing_twice_equals_optimizing_once(pipeline, data):
 def test_kernels_equal_the_fused_operators_own_meaning(pipeline, data):
     x = data.draw(inputs_for(pipeline))
     with mock.patch.dict(os.environ, AXFUSE_ISA="reference"):
-        meaning = pipeline.optimized()(x)
-    assert difference(meaning, pipeline.optimized()(x)) is None
+        meaning = pipeline.copy().optimized()(x)
+    assert difference(meaning, pipeline.copy().optimized()(x)) is None
     assert difference(meaning, pipeline(x)) is None
 
 
@@ -84,17 +84,21 @@ EDITS = [
 
 
 @settings(max_examples=8)
-@given(whole_detectors(), st.lists(st.sampled_from(EDITS), min_size=1, max_size=3), st.data())
+@given(
+    whole_detectors(st.just(False)),
+    st.lists(st.sampled_from(EDITS), min_size=1, max_size=3),
+    st.data(),
+)
 def test_retuning_after_optimizing_equals_retuning_before(pipeline, edits, data):
-    x, late = data.draw(inputs_for(pipeline)), pipeline.optimized()
-    late(x)
+    x, late = data.draw(inputs_for(pipeline)), pipeline.copy().optimized()
+    late(x), pipeline(x)  # Both trackers, if there are any, have now seen one frame.
     for name, field, value in edits:
         setattr(pipeline.node(name), field, value)
         setattr(late.node(name), field, value)
-    early = pipeline.optimized()
+    early = pipeline.copy().optimized()
     assert str(late.graph) == str(early.graph)
-    assert difference(early(x), late(x)) is None
-    assert difference(pipeline(x), late(x)) is None
+    assert difference(early(x), result := late(x)) is None
+    assert difference(pipeline(x), result) is None
 
 
 @pytest.mark.parametrize(

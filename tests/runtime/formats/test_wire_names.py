@@ -31,50 +31,68 @@ DEVICE_LAYERS = {
 PIPELINE_STEPS = {
     "ax_classification": "class_id_type",
     "ax_detection": "class_id_type",
-    "ax_pose": "class_id_type num_keypoints",
+    "ax_pose": "class_id_type num_keypoints keypoint_names keypoint_stride",
+    "ax_depth_map": "",
+    "ax_embedding": "normalize",
+    "ax_obb": "class_id_type",
+    "ax_semantic_segmentation": "",
+    "barrel_correct": "camera_props distort_coefs new_camera_props width height dst_format",
     "ax_segmentation": "class_id_type",
     "center_crop": "size",
     "color_convert": "dst src",
     "constant": "value",
+    "contrast_normalize": "",
     "crop_roi": "property indices format",
     "crop_rotated_roi": "",
     "decode_detections": (
-        "algo input_size num_classes confidence_threshold max_boxes_pre_nms use_multi_label"
+        "algo input_size input_format num_classes confidence_threshold max_boxes_pre_nms "
+        "use_multi_label"
     ),
     "decode_head": (
         "outputs num_classes num_keypoints coding normalized y_first bins variances strides "
         "anchor_sizes anchors_per_cell cell_offset priors activation background powers "
         "confidence_threshold max_boxes_pre_nms use_multi_label input_size"
     ),
+    "decode_lprnet": "charset blank_index collapse_repeats remove_blank",
+    "decode_obb": "algo num_classes confidence_threshold max_boxes_pre_nms",
     "decode_pose": (
-        "algo input_size num_keypoints confidence_threshold max_boxes_pre_nms num_classes "
-        "keypoint_values"
+        "algo input_size input_format num_keypoints confidence_threshold max_boxes_pre_nms "
+        "num_classes keypoint_values"
     ),
+    "decode_retina_face": "model_width model_height confidence_threshold cfg with_landmarks",
     "decode_segmentation": (
-        "algo input_size num_classes num_mask_coeffs confidence_threshold max_boxes_pre_nms"
+        "algo input_size input_format num_classes num_mask_coeffs confidence_threshold "
+        "max_boxes_pre_nms use_multi_label"
     ),
-    "filter": "class_ids min_score",
+    "decode_semantic_segmentation": "num_classes",
+    "filter": "class_ids min_score min_width min_height fn",
     "for_each": "steps iter",
     "identity": "",
     "item_getter": "index",
     "letterbox": "width height fill_color align",
     "linear_scaling": "scale shift layout",
-    "nms": "iou_threshold class_agnostic max_boxes",
+    "match_gallery": "gallery threshold",
+    "nms": (
+        "iou_threshold class_agnostic max_boxes algo top_k min_score backend box_format iou_metric"
+    ),
     "normalize": "mean std layout",
     "onnx_model": "file content provider",
     "pack": "",
     "par": "steps",
-    "proto_to_mask": "input_size",
+    "perspective": "matrix width height dst_format",
+    "proto_to_mask": "num_mask_coeffs encoding crop_bounds model_width model_height input_size",
     "pt2_model": "file content",
     "resize": "width height size half_pixel_centers interpolation fit",
     "seq": "steps",
-    "softmax": "",
+    "softmax": "axis",
     "sort_by": "by descending top",
+    "split": "class_ids min_score min_width min_height fn",
     "to_dtype": "dtype scale",
-    "to_image_space": "keypoint_cols",
+    "to_image_space": "keypoint_cols box_cols box_format",
     "to_image_tensor": "",
     "to_tensor": "",
-    "top_k": "k",
+    "top1": "largest",
+    "top_k": "k dim largest sorted",
     "tracker": (
         "algo return_all_states frame_rate track_buffer track_thresh match_thresh max_age "
         "min_hits iou_threshold det_thresh delta inertia max_id cmc_enabled det_thr init_thr "
