@@ -122,8 +122,14 @@ class ForEach(Group, wire_name="for_each"):
     registered = True
     _own_calls = 6
 
-    def __init__(self, name: str, *steps: Operator, iter: str = "input") -> None:
-        self.steps, self.name, self.iter = steps, name, iter
+    def __init__(
+        self, name: str | Operator = "", /, *steps: Operator, iter: str = "input", **named: str
+    ) -> None:
+        if isinstance(name, Operator):
+            name, steps = "", (name, *steps)
+        if list(named) != ([] if name else ["name"]):
+            raise TypeError("for_each takes one name, first or as name=, its operators, and iter=")
+        self.steps, self.name, self.iter = steps, name or named["name"], iter
         self.__post_init__()
 
     def __post_init__(self) -> None:
