@@ -3,7 +3,6 @@
 AXFUSE_FUZZ=2000 runs that many fresh random cases of each test, and not the seeded few.
 """
 
-import copy
 import json
 import os
 
@@ -14,16 +13,14 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 from onnx import AttributeProto, NodeProto
 
-from axfuse.ir.dialects.device.catalog import LAYERS
-from axfuse.ir.dialects.device.formula import OPERATIONS
 from axfuse.ir.dialects.onnx.protos import messages
 from axfuse.ir.interpreter import evaluate
-from axfuse.ir.operator import OPERATORS
 from axfuse.runtime import FormatError, op
 from axfuse.runtime.formats import program
 from support import programs
 from support.files import AXE, AXM, AXM_2, DATA, forged, members_of, parts_of, zipped
 from support.isas import BEST, assert_exact
+from support.mutations import FLOATS, NUMBERS, damage, mutate, pick
 from support.tokens import TokenProgram
 
 CASES = int(os.environ.get("AXFUSE_FUZZ", 0))
@@ -32,14 +29,6 @@ fuzzing = settings(max_examples=CASES or SEEDED, derandomize=not CASES)
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 QUICK_TO_RUN = 2**20
-NUMBERS = [-(2**63), -(2**31), -129, -1, 0, 1, 2, 3, 4, 8, 64, 128, 2**16, 2**31, 2**40, 2**63 - 1]
-FLOATS = [0.0, -1.0, 0.5, 1e-60, 1e-42, 3e38, 1e300, np.inf, np.nan]
-WORDS = [
-    *("", "../x", "a\0", "int8", "int32", "float32", "object", "host", "device", "load", "1.1"),
-    *("int16", "int64", "2.0", "sum"),
-    *("step0.onnx", "step1.bin", *OPERATIONS, *(layer.kind() for layer in LAYERS)),
-    *(kind for kind in sorted(OPERATORS) if kind in op.__all__),
-]
 ONNX_WORDS = [
     *("", "input0", "output0", "constant0", "com.microsoft", "Add", "Cast", "Concat", "Conv"),
     *("ConstantOfShape", "Expand", "Gather", "If", "Loop", "MatMul", "MaxPool", "Pad", "Range"),
@@ -63,47 +52,6 @@ def load(tmp_path_factory):
         return loaded
 
     return attempt
-
-
-def pick(rng, choices):
-    return choices[rng.integers(len(choices))]
-
-
-def damage(rng, content):
-    content = bytearray(content)
-    for _ in range(pick(rng, (1, 1, 2, 5))):
-        # Half of the damage goes to the end, where an archive has its directory.
-        at = len(content) - rng.integers(min(len(content), pick(rng, (500, 2**30))) + 1)
-        if rng.random() < 0.7 and at < len(content):
-            content[at] ^= 1 << rng.integers(8)
-        else:
-            content[at : at + pick(rng, (0, 1, 4, 2**30))] = pick(rng, (b"", b"\0", b"\xff" * 4))
-    return bytes(content)
-
-
-def mutate(rng, tree):
-    """Change one entry of parsed TOML or JSON."""
-    slots, pending = [], [tree]
-    while pending:
-        holder = pending.pop()
-        keys = list(holder) if isinstance(holder, dict) else range(len(holder))
-        slots += [(holder, key) for key in keys]
-        pending += [holder[key] for key in keys if isinstance(holder[key], dict | list)]
-    holder, key = pick(rng, slots)
-    old, chance = holder[key], rng.random()
-    if chance < 0.1:
-        del holder[key]
-    elif chance < 0.2 and isinstance(old, list):
-        old += copy.deepcopy(old[-1:])
-    elif chance < 0.3 or isinstance(old, dict | list):
-        kin = [x[k] for x, k in slots if k == key or chance < 0.25]
-        holder[key] = copy.deepcopy(pick(rng, kin))
-    elif isinstance(old, bool):
-        holder[key] = not old
-    elif isinstance(old, int):
-        holder[key] = pick(rng, pick(rng, (NUMBERS, (old - 1, old + 1, old * 2))))
-    else:
-        holder[key] = pick(rng, FLOATS if isinstance(old, float) else WORDS)
 
 
 def mutate_onnx(rng, model):
