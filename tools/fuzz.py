@@ -106,7 +106,7 @@ def main(count: int = 10_000, first: int = 0) -> int:
             file.unlink()
         except Exception:
             tally[change, "FAILED"] += 1
-            print(f"{file} fails:\n{traceback.format_exc(-3)}", flush=True)
+            print(f"{file} fails:\n{traceback.format_exc(-2)[:1000]}", flush=True)
     for (change, result), cases in sorted(tally.items()):
         print(f"{change:8} {result:17} {cases:6}")
     return any(result == "FAILED" for _, result in tally)

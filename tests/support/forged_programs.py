@@ -1,12 +1,14 @@
 """Files of random device programs, changed as by a forger who keeps the rest of them consistent.
 
-Checksums, offsets and the manifest would refuse nearly any blind change. Here they are made right
+Checksums, offsets and boundaries would refuse nearly any blind change. Here they are made right
 again, so that only the layers' own checks stand between the file and generated code.
 """
 
 import copy
 import io
+import json
 from contextlib import suppress
+from unittest.mock import patch
 
 import numpy as np
 
@@ -14,10 +16,12 @@ from axfuse.ir.dialects.device.boundary import add_segment
 from axfuse.ir.dialects.device.indexing import Constant
 from axfuse.ir.graph import Builder
 from axfuse.ir.model import Model
+from axfuse.runtime import FormatError
 from axfuse.runtime.formats import axm
+from axfuse.runtime.formats import program as programs
 from support.files import forged, parts_of, zipped
 from support.mutations import FLOATS, NUMBERS, damage, mutate, pick, slots_of
-from support.programs import CHANNEL_COUNTS, RandomProgram, codes, segment_of
+from support.programs import CHANNEL_COUNTS, NO_PADDING, RandomProgram, codes, segment_of
 from support.tokens import TokenProgram
 
 MANIFEST, PROGRAM, WEIGHTS = "manifest.toml", "step0.json", "step0.bin"
@@ -56,15 +60,31 @@ def mutant(rng, parts):
     if chance < 0.2:
         mutate(rng, parts[pick(rng, (PROGRAM, PROGRAM, MANIFEST))])
         return "entry", forged(parts)
-    change = pick(rng, (mutate, mutate, revalue, reshape, resize, resize, retype, rewire))
+    change = pick(rng, (mutate, renumber, renumber, revalue, reshape, resize, retype, rewire))
     _lift_arrays(parts[PROGRAM], parts[WEIGHTS])
     change(rng, parts[PROGRAM])
     if rng.random() < 0.2:
         mutate(rng, parts[PROGRAM])
+    if rng.random() < 0.7:
+        with suppress(FormatError):
+            _refit_outputs(parts[PROGRAM])
     parts[WEIGHTS] = _store_arrays(parts[PROGRAM])
     with suppress(KeyError, TypeError, ValueError):  # The buffers themselves make no sense.
         parts[MANIFEST] |= _boundary(parts[PROGRAM], parts[MANIFEST]["steps"][0])
     return change.__name__, forged(parts)
+
+
+def renumber(rng, program):
+    """One of a layer's own numbers, such as a stride or its groups, goes to an edge or near by."""
+    own = [
+        {k: x for k, x in y.items() if k not in ("inputs", "formula")} for y in program["layers"]
+    ]
+    numbers = [(x, key) for x, key in slots_of(own) if type(x[key]) in (int, float)]
+    holder, key = pick(rng, numbers or [(program["inputs"][0]["padding"][1], 0)])
+    edges = FLOATS if isinstance(holder[key], float) else (*NUMBERS, 2**20)
+    holder[key] = pick(rng, pick(rng, (edges, _SIZES)))
+    for layer, changed in zip(program["layers"], own, strict=True):
+        layer |= changed
 
 
 def revalue(rng, program):
@@ -164,6 +184,17 @@ def _store_arrays(program):
         holder[key] = {"dtype": array.dtype.name, "shape": array.shape, "offset": len(weights)}
         weights += array.tobytes()
     return weights
+
+
+def _refit_outputs(program):
+    """The output buffers become whatever the changed layers give."""
+    trial = copy.deepcopy(program) | {"outputs": []}
+    weights = _store_arrays(trial)
+    with patch.object(programs, "DeviceSegment", lambda graph, *_, name: graph):
+        graph = programs.decode(json.dumps(trial).encode(), bytes(weights), PROGRAM, "")
+    plain = {"name": "y", "padding": NO_PADDING, "scale": 1.0, "zero_point": 0}
+    types = (value.type for value in graph.outputs)
+    program["outputs"] = [plain | {"shape": x.dims, "dtype": x.dtype.name} for x in types]
 
 
 def _boundary(program, step):

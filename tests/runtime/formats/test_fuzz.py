@@ -19,6 +19,7 @@ from axfuse.runtime import FormatError, op
 from axfuse.runtime.formats import program
 from support import programs
 from support.files import AXE, AXM, AXM_2, DATA, forged, members_of, parts_of, zipped
+from support.forged_programs import mutant
 from support.isas import BEST, assert_exact
 from support.mutations import FLOATS, NUMBERS, damage, mutate, pick
 from support.tokens import TokenProgram
@@ -145,6 +146,14 @@ def test_forged_layers_for_tokens_are_refused_or_stay_in_their_buffers(rng):
             continue
         if all(np.prod(x.shape) <= QUICK_TO_RUN for x in (*segment.inputs, *segment.outputs)):
             return assert_exact(segment, programs.buffers_for(segment, rng), BEST)
+
+
+@fuzzing
+@given(rng=SEEDS)
+def test_a_consistent_forgery_is_refused_or_runs(load, rng):
+    _, content = mutant(rng, parts_of(AXM_2))
+    if loaded := load(content):
+        assert_runs_like_the_reference(loaded)
 
 
 @fuzzing
