@@ -1,6 +1,7 @@
 """A compiled model as plain data, and the lines that `compile` and `inspect` both print."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from axfuse.ir.dialects.device.boundary import Segment, Transfer
@@ -39,7 +40,8 @@ def partition_line(parts: Sequence[Mapping[str, Any]]) -> str:
         x["where"] + ("" if x["nodes"] is None else f" ({x['nodes']} node{'s' * (x['nodes'] > 1)})")
         for x in parts
     )
-    return f"partition: {' -> '.join(steps)}"
+    runs = ((step, len(list(alike))) for step, alike in groupby(steps))
+    return "partition: " + " -> ".join(f"{n} x {x}" if n > 1 else x for x, n in runs)
 
 
 def range_lines(ranges: Mapping[str, Sequence[float]]) -> list[str]:

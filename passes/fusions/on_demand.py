@@ -32,10 +32,12 @@ def heads_on_demand(graph: Graph, segment: Node) -> Demand | Decline | None:
     for group, gates in zip(decode.groups, decode.gates, strict=True):
         if not gates:
             return Decline("the decoder reads every anchor")
+        if not (fixed := [gate for gate in gates if gate.rival is None]):
+            return Decline("a softmax leaves no fixed bound on a score's code")
         if not _has_one_pixel(group, infos):
             return Decline("an anchor reads different pixels of the device's outputs")
         # A survivor passes every gate, so any one will do. The smallest is the objectness, if any.
-        gate = min(gates, key=lambda gate: len(gate.cells))
+        gate = min(fixed, key=lambda gate: len(gate.cells))
         for cell, low, high in zip(gate.cells, gate.low.tolist(), gate.high.tolist(), strict=True):
             buffer, channel = group.cells[cell]
             test = (outputs[buffer], channel - infos[buffer].padding[3][0]), low, high

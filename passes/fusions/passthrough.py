@@ -11,7 +11,7 @@ from axfuse.ir.graph import Builder, Graph, Node, Value
 
 
 def route_anchors_through_postamble(graph: Graph) -> Graph:
-    """Anchors that go straight from the device to a decoder pass through the postamble."""
+    """Anchors that come from several postambles, or straight from the device, pass through one."""
     for node in graph.nodes:
         if not isinstance(node.operator, Decoder):
             continue
@@ -20,22 +20,24 @@ def route_anchors_through_postamble(graph: Graph) -> Graph:
         direct = [x.output for x in sources if x and type(x.operator) is Dequantize]
         hosts = [x for x in sources if x and type(x.operator) is HostSegment]
         results = [*direct, *(result for host in hosts for result in host.outputs)]
-        is_tail = len(direct) + len(hosts[:1]) == len(sources)
-        if direct and is_tail and all(graph.readers[x] == [node] for x in results):
+        is_split = len(direct) + len(hosts) == len(sources) and (direct or hosts[1:])
+        if is_split and all(graph.readers[x] == [node] for x in results):
             graph = _passing_through(graph, node, hosts, direct)
     return graph
 
 
 def _passing_through(graph: Graph, decoder: Node, hosts: list[Node], direct: list[Value]) -> Graph:
     builder, outputs = Builder(), list[Value]()
+    read = dict.fromkeys([*(x for host in hosts for x in host.inputs), *direct])
+    inputs = {value: builder.input(value.type) for value in read}
     for host in hosts:
-        inputs = [builder.input(value.type) for value in host.inputs]
-        outputs += builder.inline(cast(HostSegment, host.operator).graph, *inputs)
-    outputs += [builder.add(Reshape(x.type.dims), builder.input(x.type)) for x in direct]
+        inner = cast(HostSegment, host.operator).graph
+        outputs += builder.inline(inner, *(inputs[x] for x in host.inputs))
+    outputs += [builder.add(Reshape(x.type.dims), inputs[x]) for x in direct]
     passed = {value: Value(value.type) for value in direct}
     postamble = Node(
         HostSegment(builder.finish(*outputs), name="postamble"),
-        (*(x for host in hosts for x in host.inputs), *direct),
+        tuple(read),
         (*(x for host in hosts for x in host.outputs), *passed.values()),
     )
     nodes = [node for node in graph.nodes if node not in hosts]

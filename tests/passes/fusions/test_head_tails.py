@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from axfuse import compiler
 from axfuse.ir import evaluate
 from axfuse.ir.dialects.onnx.reader import from_onnx
 from axfuse.passes.testing import TAIL_FUSION, check_fusion, tails
@@ -34,6 +35,20 @@ def test_every_family_fuses_and_its_gates_pass_little_more_than_the_survivors(fo
         len(x.survivors(buffers, y)[0]) for x, y in zip(step.groups, step.gates, strict=True)
     )
     assert passing < 0.75 * len(scores)
+
+
+@pytest.mark.parametrize(
+    "form", [x for x in FORMS if x.name in ("detr", "retinaface", "yunet")], ids=lambda x: x.name
+)
+def test_a_head_fuses_as_the_compiler_cuts_it(form, tmp_path):
+    """Outputs that share no node get a postamble each."""
+    x = np.random.default_rng(0).random((1, 3, HEIGHT, WIDTH), np.float32)
+    model = op.load(compiler.build(form.whole(), tmp_path / "m.axm", calibration=[x]))
+    unfused = op.seq(model, form.decoder(confidence_threshold=0.2))
+    fused = unfused.optimized()
+    assert kinds(fused)[-1] == "decode_survivors", fused.explain()
+    assert len(unfused(x)) > 0
+    assert difference(unfused(x), fused(x)) is None
 
 
 class Circles(op.Decoder):
