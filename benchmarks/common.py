@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 
@@ -120,7 +121,10 @@ def use_threads(count: int) -> None:
 
 
 def median_times(
-    runners: Mapping[str, Callable[[Array], object]], frames: list[Array], rounds: int = 8
+    runners: Mapping[str, Callable[[Any], object]],
+    frames: list[Any],
+    rounds: int = 8,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
     """Median milliseconds for a frame. Runners take turns, so that drift hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in runners}
@@ -128,9 +132,9 @@ def median_times(
         for name, run in runners.items():
             run(frames[-1])
             for frame in frames:
-                start = time.perf_counter()
+                start = clock()
                 run(frame)
-                times[name].append(1000 * (time.perf_counter() - start))
+                times[name].append(1000 * (clock() - start))
     return {name: statistics.median(values) for name, values in times.items()}
 
 

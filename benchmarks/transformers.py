@@ -37,7 +37,7 @@ Outputs = Sequence[Array]
 Runner = Callable[[Sample], Outputs]
 
 CALIBRATION_SAMPLES = 32
-FLOAT, OURS = "onnxruntime float", "axfuse"
+OURS = "axfuse"
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ def report(case: Case, folder: Path, arguments: argparse.Namespace) -> None:
     samples = case.samples(False, arguments.samples)
     source = peers.onnxruntime_session(case.source, 1)
     truth = [source.run(None, sample) for sample in samples]
-    times = median_times(runners, samples[:2], arguments.rounds)
+    times = median_times(runners, samples[:2], arguments.rounds, time.process_time)
     for name, run in runners.items():
         quality = closeness(case, samples, truth, list(map(run, samples)))
         print(f"  {name:<18}{times[name]:8.1f} ms, {quality}")
@@ -183,7 +183,7 @@ def main() -> None:
     if missing := [str(case.source) for case in cases if not case.source.is_file()]:
         parser.error(f"there is no {', '.join(missing)}; run `benchmarks/export trained` first")
     use_threads(1)
-    print(f"{machine()}, one thread")
+    print(f"{machine()}, one thread, CPU time")
     with tempfile.TemporaryDirectory() as scratch:
         (folder := arguments.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         for case in cases:

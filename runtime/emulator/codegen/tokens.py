@@ -1,7 +1,7 @@
 """What kernels for tokens share: tasks of a few pixels, and real values along runs of channels."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -128,7 +128,7 @@ class Reals:
         return lambda i, count: steps(i, count) * (scale + i).load(count)
 
 
-def real_epilogue(formula: Formula, result: View) -> tuple[Epilogue, Sequence[View]]:
+def real_epilogue(formula: Formula, result: View) -> tuple[Epilogue, list[View]]:
     return Epilogue.of(formula, (), result, sum_dtype=np.float32)
 
 

@@ -123,8 +123,8 @@ class GatherPixels(Kernel):
         for i, loads in enumerate(self.shuffles):
             target[i * VECTOR] = _shuffled(pixel, loads)
         if not self.shuffles:
-            for i in counted(f, self.size // self.run, unroll=8 if self.run <= VECTOR else 1):
-                copy_pixel(f, pixel + channels[i], target + i * self.run, self.run)
+            for n in counted(f, self.size // self.run, unroll=8 if self.run <= VECTOR else 1):
+                copy_pixel(f, pixel + channels[n], target + n * self.run, self.run)
 
 
 def _shuffled(pixel: Pointer, loads: Sequence[Load]) -> Value:

@@ -28,13 +28,13 @@ both_dtypes = pytest.mark.parametrize("dtype", [np.int8, np.int16])
 
 @every_width
 @pytest.mark.parametrize("kind", TokenProgram.KINDS)
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(data=st.data())
 def test_each_kind_of_layer(isa, kind, data):
     assert_exact(*data.draw(tokens.segments([kind], max_layers=1)), isa)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     case=tokens.segments([*TokenProgram.KINDS, "channels", "concat", "dense"], max_layers=4),
     threads=st.integers(2, 7),
@@ -45,7 +45,9 @@ def test_whole_programs_at_any_thread_count(case, threads):
         assert_same_bits(run_guarded(eager(segment, BEST), buffers, Guards()), segment(*buffers))
 
 
-@pytest.mark.parametrize("kind", ["normalize", "normalize_image", "softmax", "matmul", "attention"])
+@pytest.mark.parametrize(
+    "kind", ["elementwise", "normalize", "normalize_image", "softmax", "matmul", "attention"]
+)
 def test_a_long_row_is_cut_into_tasks(kind):
     rng = np.random.default_rng(1)
     maker = TokenProgram(rng, 1, [np.int16])

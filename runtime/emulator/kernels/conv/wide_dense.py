@@ -77,7 +77,8 @@ def _quad_offsets(band: Band, depth: int) -> Array:
     """Where each quad of a window lies, from its corner."""
     down, across = band.window.dilations
     rows, columns, quads = np.indices((*band.window.kernel, depth // QUAD), np.int64, sparse=True)
-    return np.ravel(rows * band.offset(down, 0) + columns * band.offset(0, across) + quads * QUAD)
+    pixels = rows * (down * band.width) + columns * across
+    return np.ravel(pixels * band.pixel.depth + quads * QUAD)
 
 
 @dataclass(frozen=True)
