@@ -1,7 +1,9 @@
 """The folder that `run --save` writes to."""
 
 import io
+import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -13,15 +15,17 @@ import numpy as np
 from axfuse.cli.results import annotated, save_annotated
 from axfuse.ir.dialects.vision.image import Image
 from axfuse.ir.types import Array
-from axfuse.runtime import cv
 from axfuse.runtime.formats.archive import write_file
+from axfuse.runtime.results.drawing import is_drawable
+from axfuse.runtime.results.objects import as_plain
+from axfuse.runtime.video.inputs import Input
 
 _LONGEST_NAME = 255
 """In bytes, on most file systems."""
 
 
 class ResultFolder:
-    """Objects are drawn, and arrays are saved as they are.
+    """Objects are drawn, arrays are saved as they are, and anything else as JSON.
 
     It overwrites an earlier run's results, unless the folder also holds an input.
     """
@@ -36,32 +40,33 @@ class ResultFolder:
         self._folder, self._taken = folder, {path.name.casefold() for path in kept}
 
     def photo(self, source: Path, image: Array, results: Any) -> None:
-        if self.arrays(source, results):
+        if self.data(source.stem, results):
             suffix = ".png" if source.suffix.lower() == ".png" else ".jpg"
             save_annotated(image, results, self._free_name(source.stem, suffix))
 
-    def arrays(self, source: Path, results: Any, place: str = "") -> bool:
-        """Save each array, at any depth. Says whether there is anything else, to be drawn."""
+    def data(self, stem: str, results: Any, place: str = "") -> bool:
+        """Save what cannot be drawn, at any depth. Says whether there is anything else."""
         leaves = list(_leaves(results))
-        arrays = [x for x in leaves if isinstance(x, np.ndarray | np.generic)]
-        for index, array in enumerate(arrays):
-            np.save(content := io.BytesIO(), array, allow_pickle=False)
-            path = self._free_name(source.stem, ".npy", f"{place}-output{index}")
-            write_file(path, content.getvalue())
-        return len(arrays) < len(leaves)
+        undrawn = [x for x in leaves if not is_drawable(x)]
+        for index, result in enumerate(undrawn):
+            suffix, content = _as_file(result)
+            write_file(self._free_name(stem, suffix, f"{place}-output{index}"), content)
+        return len(undrawn) < len(leaves) or not leaves
 
     @contextmanager
-    def video(self, source: Path) -> Iterator[Callable[[int, Image, Any], None]]:
+    def video(self, source: Input, fps: float) -> Iterator[Callable[[int, Image, Any], None]]:
         """Gives a function that takes a frame's number, the frame and its results."""
         from axfuse.runtime.video.encoding import video_writer  # PyAV is slow to import.
 
+        is_file = source.kind not in ("address", "camera")
+        stem = Path(source.name).stem if is_file else "-".join(re.findall(r"\w+", source.name))
         write = None
 
         def add(number: int, image: Image, results: Any) -> None:
             nonlocal write
-            if self.arrays(source, results, f"-frame{number}"):
+            if self.data(stem, results, f"-frame{number}"):
                 write = write or opened.enter_context(
-                    video_writer(self._free_name(source.stem, ".mp4"), _frame_rate(source))
+                    video_writer(self._free_name(stem, ".mp4"), fps)
                 )
                 write(annotated(image, results), image.presentation_timestamp or 0)
 
@@ -86,13 +91,13 @@ def _leaves(results: Any) -> Iterator[Any]:
     if isinstance(parts, list | tuple) and parts:
         for part in parts:
             yield from _leaves(part)
-    else:
+    elif results is not None:
         yield results
 
 
-def _frame_rate(video: Path) -> float:
-    """A pipe cannot be opened again to ask."""
-    if not video.is_file():
-        return 0
-    with cv.create_source(video, buffer_size=0) as source:
-        return source.fps
+def _as_file(result: Any) -> tuple[str, bytes]:
+    """A suffix, and the content."""
+    if isinstance(result, np.ndarray | np.generic):
+        np.save(content := io.BytesIO(), result, allow_pickle=False)
+        return ".npy", content.getvalue()
+    return ".json", json.dumps(as_plain(result), default=str).encode()

@@ -24,6 +24,13 @@ def draw_results(
     return image
 
 
+def is_drawable(result: Any) -> bool:
+    """Whether a picture can show it. An empty list shows as a picture with nothing on it."""
+    if isinstance(result, Result):
+        return type(result)._paint is not Result._paint
+    return isinstance(result, list | tuple) and all(map(is_drawable, result))
+
+
 def _draw(canvas: Canvas, results: Any, names: Names) -> None:
     found = list(_flattened(results))
     for result, _ in found:

@@ -59,7 +59,7 @@ def test_the_shared_videos_keep_their_length(shared, package, name, length, requ
 
 def test_the_frames_before_a_cut_are_kept(package, tmp_path):
     video = encode(tmp_path / "a.avi", 10, "mjpeg")
-    video.write_bytes(video.read_bytes()[:-6000])
+    video.write_bytes(video.read_bytes()[:-3000])
     assert "breaks off" in axfuse("run", package, video, "--save", "out")
     assert 3 < len(list(cv.create_source("out/a.mp4"))) < 10
 
@@ -73,6 +73,13 @@ def test_raw_outputs_are_saved_as_arrays(package, demo_axm, tmp_path):
     assert [x.name for x in frames] == ["b-frame0-output0.npy", "b-frame1-output0.npy"]
     assert photo.name.endswith("é-output0.npy")
     np.testing.assert_equal(np.load(photo), raw(long))
+
+
+def test_what_is_neither_an_object_nor_an_array_is_saved_as_json(package, tmp_path):
+    reader = op.par(op.load(package), op.constant("AB 12"))
+    assert axfuse("run", reader.save_axe("plates.axe"), "a.png", "--save", "out") == 0
+    assert sorted(x.name for x in (tmp_path / "out").iterdir()) == ["a-output0.json", "a.png"]
+    assert (tmp_path / "out/a-output0.json").read_text() == '"AB 12"'
 
 
 @pytest.mark.parametrize(("name", "count"), [("b.mp4", 3), ("b.mp4", 120), ("b.png", 0)])

@@ -8,6 +8,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from axfuse.cli.demo.scenes import draw_scene
 from support.pipelines import noise
 
 
@@ -37,6 +38,13 @@ def encode(path, frames=40, codec="libx264", *, times=None, sound=0, setup=None,
             frame.sample_rate, frame.pts = 32000, 0
             container.mux(audio.encode(frame) + audio.encode())
     return path
+
+
+def drifting(seed, count):
+    """Frames of a demo scene that moves two pixels to the right in each."""
+    scene = draw_scene(seed, 320, 240).image
+    wide = np.pad(scene, [(0, 0), (2 * count, 2 * count), (0, 0)], "edge")
+    return [wide[:, 2 * (count - x) :][:, : 320 + 2 * count] for x in range(count)]
 
 
 def remux(source, path, skip=0, **opening):
