@@ -9,6 +9,7 @@ from axfuse.ir.types import Array
 from axfuse.runtime import op
 from axfuse.runtime.class_names import class_type
 from axfuse.runtime.models.metadata import class_names
+from axfuse.runtime.results.ending import ending_for
 
 _BEST_CLASSES = 5
 _FOR_FACES = (Preset.retinaface, Preset.scrfd, Preset.yunet)
@@ -51,14 +52,7 @@ def reporting(
     names = list(class_names(metadata).values()) or ["face"] * (preset in _FOR_FACES)
     if isinstance(decoder, op.DecodeHead) and len(names) > decoder.num_classes:
         del names[0 if decoder.background == "first" else -1]
-    labels = class_type(dict(enumerate(names)))
-    if isinstance(decoder, op.DecodeObb):
-        return [op.to_image_space(box_format="xywhr"), op.ax_obb(labels)]
-    if isinstance(decoder, op.DecodeSegmentation):
-        return [op.proto_to_mask(), op.to_image_space(), op.ax_segmentation(labels)]
-    if isinstance(decoder, op.Decoder) and decoder.keypoint_cols:
-        return [op.to_image_space(decoder.keypoint_cols), op.ax_pose(class_id_type=labels)]
-    return [op.to_image_space(), op.ax_detection(labels)]
+    return ending_for(decoder, class_type(dict(enumerate(names))))
 
 
 def _mismatch(wanted: str, outputs: Sequence[Array]) -> ValueError:

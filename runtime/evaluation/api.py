@@ -103,6 +103,7 @@ def _pipelines(
         raise ValueError(
             "a model alone takes arrays; for photos, pass an .axe or a pipeline that prepares them"
         )
+    pipelines = {side: steps.finished(x) for side, x in pipelines.items()}
     tuned = [steps.retune(x) for x in pipelines.values()]
     return pipelines, tuned[0] + notes
 
@@ -133,7 +134,7 @@ class _Target:
                 f"it has {some(list(filter(None, tasks))) or 'none with a name'}"
             )
         if not any(x.objects for x in seen.values()):
-            return cls("", _OUTPUTS, Classes(None, {}), 0)
+            return cls("", _OUTPUTS, steps.classes_of(steps.stage_steps(pipeline, ""), False), 0)
         stage = next(iter(tasks)) if wanted is None else wanted
         own = steps.stage_steps(pipeline, stage)
         ranks = any(isinstance(x, op.AxClassification) for x in own)

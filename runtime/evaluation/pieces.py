@@ -1,17 +1,18 @@
 """Takes whatever a pipeline returned apart, into pieces that can be scored."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
 from axfuse.ir.dialects.pipeline.routing import PerItem
-from axfuse.runtime.op import BBox
-from axfuse.runtime.results.objects import Classification, attributes
+from axfuse.ir.dialects.vision.coordinates import BBox, Placement
+from axfuse.ir.types import Array
+from axfuse.runtime.results.objects import Classification
 
-WHOLE = BBox(0, 0, 1, 1)
+WHOLE = Placement()
 _SAME_CROP = 0.5
 
 
@@ -22,8 +23,8 @@ class Piece:
     value: Any
     stage: str = ""
     """The names that lead to it in the results, joined by dots."""
-    region: BBox = WHOLE
-    """The part of the photo that it is about: in a cascade, a crop."""
+    placement: Placement = WHOLE
+    """Where the part of the photo lies that it is about: in a cascade, a crop."""
     score: float = 1
     """That of the object which was cropped."""
 
@@ -36,9 +37,14 @@ class Piece:
         is_list = isinstance(self.value, list) and bool(self.value)
         return is_list and all(isinstance(x, Classification) for x in self.value)
 
-    def placed(self, points: Any) -> Any:
-        """From `x y` in 0..1 of the region to 0..1 of the photo."""
-        return np.reshape(points, (-1, 2)) * self.region.ltwh()[2:] + self.region[:2]
+    @property
+    def region(self) -> BBox:
+        return BBox.around(self.placement(*corner) for corner in BBox(0, 0, 1, 1).corners)
+
+    def in_pixels(self, points: Any, extent: tuple[int, int]) -> Array:
+        """From `x y` in 0..1 of the region to the pixels of a photo of this size."""
+        matrix = np.reshape(self.placement, (2, 3))
+        return np.asarray((np.reshape(points, (-1, 2)) @ matrix[:, :2].T + matrix[:, 2]) * extent)
 
     def part(self, name: object, value: Any) -> "Piece":
         return replace(self, value=value, stage=f"{self.stage}.{name}" if self.stage else str(name))
@@ -48,10 +54,12 @@ def split(whole: Piece) -> Iterator[Piece]:
     value = whole.value
     names = getattr(value, "_fields", None)
     match value:
+        case [first, *_] if whole.holds_objects:
+            yield replace(whole, placement=_placement(first, whole))
         case _ if whole.holds_objects or whole.holds_classes:
             yield whole
         case _ if _is_object(value) or isinstance(value, Classification):
-            yield replace(whole, value=[value])
+            yield from split(replace(whole, value=[value]))
         case (items, PerItem() as made):
             outer, inner = names or (0, 1)
             yield from split(whole.part(outer, items))
@@ -74,8 +82,8 @@ def split(whole: Piece) -> Iterator[Piece]:
         case Enum():
             yield replace(whole, value=value.value)
         case _ if is_dataclass(value):
-            fields = {key: x for key, x in attributes(value).items() if key[0] != "_"}
-            yield from split(replace(whole, value=fields))
+            names = [x.name for x in fields(value) if x.name[0] != "_"]
+            yield from split(replace(whole, value={x: getattr(value, x) for x in names}))
         case _:
             yield whole
 
@@ -96,7 +104,14 @@ def _is_object(value: Any) -> bool:
 def _within(item: Any, piece: Piece) -> Piece:
     if not _is_object(item):
         return piece
-    return replace(piece, region=BBox(*piece.placed(item.bbox).ravel()), score=float(item.score))
+    placement = _placement(item, piece).of(BBox(*item.bbox).corners)
+    return replace(piece, placement=placement, score=float(item.score))
+
+
+def _placement(found: Any, piece: Piece) -> Placement:
+    """Our results know their crop, with its margin or its warp. Else it is their parent's box."""
+    own = getattr(found.bbox, "placement", WHOLE)
+    return piece.placement if own == WHOLE else own
 
 
 def _overlap(a: BBox, b: BBox) -> float:

@@ -1,5 +1,6 @@
 """Results and labels as COCO's records, in pixels, with their masks, keypoints and corners."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -7,6 +8,7 @@ import cv2
 import numpy as np
 from pycocotools import mask as rle
 
+from axfuse.ir.dialects.vision.coordinates import BBox
 from axfuse.ir.dialects.vision.geometry import Extent
 from axfuse.ir.types import Array
 from axfuse.runtime.datasets.labels import Instance
@@ -52,19 +54,19 @@ def box_record(box: Sequence[float], score: float, label: int) -> Record:
 
 
 def found_records(piece: Piece, extent: Extent) -> Iterator[Record]:
-    boxes = (piece.placed([x.bbox for x in piece.value]) * extent).reshape(-1, 4)
-    for found, box in zip(piece.value, boxes.tolist(), strict=True):
+    for found in piece.value:
+        is_oriented = hasattr(found, "xywhr")
+        shares = _turned(found, piece, extent) if is_oriented else BBox(*found.bbox).corners
+        corners = piece.in_pixels(shares, extent)
+        box = BBox.around(corners.tolist())
         record = box_record(box, float(found.score), class_number(found.class_id))
+        if is_oriented:
+            record[ORIENTED.key] = corners.astype(np.float32)
         if hasattr(found, "full_mask"):
             record[MASK.key] = _found_mask(found, piece, _mask_extent(extent))
         if len(getattr(found, "keypoints", ())):
             points = np.array(found.keypoints, float)
-            record |= _keypoints(piece.placed(points[:, :2]) * extent, points[:, 2] >= _VISIBLE)
-        if hasattr(found, "xywhr"):
-            cx, cy, *size, angle = found.xywhr
-            centre = piece.placed((cx, cy))[0] * extent
-            size = np.multiply(size, piece.region.ltwh()[2:]) * extent
-            record[ORIENTED.key] = cv2.boxPoints((centre, size, float(np.degrees(angle))))
+            record |= _keypoints(piece.in_pixels(points[:, :2], extent), points[:, 2] >= _VISIBLE)
         yield record
 
 
@@ -115,14 +117,27 @@ def _mask_extent(extent: Extent) -> Extent:
     return max(round(extent[0] * scale), 1), max(round(extent[1] * scale), 1)
 
 
+def _crop_extent(piece: Piece, extent: Extent) -> Array:
+    origin, *ends = piece.in_pixels([(0, 0), (1, 0), (0, 1)], extent)
+    return np.asarray(np.maximum(np.linalg.norm(ends - origin, axis=1), 1))
+
+
+def _turned(found: Any, piece: Piece, extent: Extent) -> Array:
+    """An oriented box's corners in 0..1 of its region. It turns in pixels, or it would shear."""
+    (cx, cy, w, h, angle), size = found.xywhr, _crop_extent(piece, extent)
+    return np.asarray(cv2.boxPoints(((cx, cy) * size, (w, h) * size, math.degrees(angle))) / size)
+
+
 def _found_mask(found: Any, piece: Piece, extent: Extent) -> Any:
-    if piece.region == WHOLE:
+    if piece.placement == WHOLE:
         return _encoded(found.full_mask(*extent))
-    left, top, right, bottom = map(int, piece.region.to_pixels(*extent))
-    mask = np.zeros(extent[::-1], bool)
-    if right > left and bottom > top:
-        mask[top:bottom, left:right] = found.full_mask(right - left, bottom - top)
-    return _encoded(mask)
+    size = _crop_extent(piece, extent).round().astype(int)
+    pixels = np.array([(0, 0), (1, 0), (0, 1)], np.float32)
+    # OpenCV counts from the middle of the first pixel.
+    places = piece.in_pixels((pixels + 0.5) / size, extent) - 0.5
+    warp = cv2.getAffineTransform(pixels, places.astype(np.float32))
+    mask = np.asarray(found.full_mask(*size.tolist()), np.uint8)
+    return _encoded(cv2.warpAffine(mask, warp, extent, flags=cv2.INTER_NEAREST))
 
 
 def _true_mask(label: Instance, polygons: Sequence[Array], extent: Extent) -> Any:

@@ -14,6 +14,7 @@ from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.models.compiled import CompiledModel
 from axfuse.runtime.models.metadata import class_names
 from axfuse.runtime.pipeline.base import Pipeline
+from axfuse.runtime.results.ending import ending_for
 
 _BEST_CLASSES = 5
 
@@ -29,6 +30,24 @@ def for_arrays(pipeline: Pipeline) -> Pipeline:
     if len(models := models_of(pipeline)) != 1:
         raise ValueError(f"arrays feed one model, but the pipeline has {len(models)}; give photos")
     return models[0]
+
+
+def finished(pipeline: Pipeline) -> Pipeline:
+    """One that stops at a decoder's rows, or at the best classes, goes on to result objects.
+
+    Compared as arrays, rows in another order would count as all wrong.
+    """
+    steps = _in_a_row(pipeline)
+    if steps and isinstance(steps[-1], op.TopK):
+        return op.seq(pipeline, op.ax_classification())
+    decoders = [i for i, x in enumerate(steps) if isinstance(x, op.Decoder)]
+    if not decoders or not takes_photos(pipeline):
+        return pipeline
+    decoder, *after = (x for x in steps[decoders[-1] :] if not isinstance(x, op.Nms))
+    ending = ending_for(decoder)
+    done, rest = ending[: len(after)], ending[len(after) :]
+    is_begun = list(map(type, after)) == list(map(type, done))
+    return op.seq(pipeline, *rest) if rest and is_begun else pipeline
 
 
 def retune(pipeline: Pipeline) -> list[str]:
@@ -93,11 +112,12 @@ def declared(steps: list[Operator], parameter: str) -> int:
 
 def output_names(pipeline: Pipeline) -> tuple[str, ...]:
     """Those of the compiled model in which the pipeline ends, if it does."""
-    while isinstance(pipeline, op.Seq) and pipeline.steps:
-        if not isinstance(last := pipeline.steps[-1], Pipeline):
-            return ()
-        pipeline = last
-    return pipeline.model.output_names if isinstance(pipeline, CompiledModel) else ()
+    last = _in_a_row(pipeline)[-1:]
+    return next((x.model.output_names for x in last if isinstance(x, CompiledModel)), ())
+
+
+def _in_a_row(step: Operator) -> list[Operator]:
+    return [y for x in step.steps for y in _in_a_row(x)] if isinstance(step, op.Seq) else [step]
 
 
 def _outside_loops(pipeline: Pipeline) -> Iterator[Operator]:

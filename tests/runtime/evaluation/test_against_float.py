@@ -171,6 +171,32 @@ def test_labels_that_do_not_fit_only_get_a_note(photos, demo_axm, text):
     assert [x.iou_threshold for x in pipeline.walk() if isinstance(x, op.Nms)] == [0.45]
 
 
+def test_a_decoders_rows_are_scored_as_objects(photos, demo_axm):
+    steps = load_pipeline(demo_axm).steps
+    figures = [
+        runtime.evaluate(op.seq(*steps[: len(steps) - cut]), photos, against=MODEL).agreements
+        for cut in range(3)
+    ]
+    assert figures[0] == figures[1] == figures[2] and figures[0]["agreement"] > 80
+
+
+def test_maps_and_embeddings_are_compared_by_their_values(photos):
+    def agreement(scale, *last):
+        change = op.operator(lambda x: x[0] // 64 * scale)
+        floats = op.letterbox(16, 16), op.to_tensor(), op.operator(lambda x: x * 255)
+        ours, theirs = (
+            op.seq(*floats, x, *last) for x in (change, op.operator(lambda x: x[0] // 64))
+        )
+        return runtime.evaluate(ours, photos, against=theirs).outputs
+
+    assert agreement(1, op.ax_semantic_segmentation()) == {
+        "class_map": {"agreement": 100, "mean_iou": 100, "equal": 100}
+    }
+    assert agreement(2, op.ax_depth_map())["depth"]["agreement"] == pytest.approx(80)
+    vectors = agreement(-1, op.operator(np.ravel), op.ax_embedding())
+    assert vectors["vector"]["cosine"] == pytest.approx(-1)
+
+
 def colour_model(path, order):
     """Each class scores the mean of one channel."""
     nodes = [("ReduceMean", "x", "m", {"axes": [2, 3], "keepdims": 0}), ("MatMul", "m w", "y", {})]

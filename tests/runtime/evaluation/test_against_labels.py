@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from axfuse import runtime
+from axfuse.ir.dialects.vision.coordinates import Placement
 from axfuse.runtime import op
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
@@ -66,6 +67,16 @@ def annotations(rng):
         }
 
 
+def coco_data(truth):
+    size = {"width": WIDTH, "height": HEIGHT}
+    return {
+        "info": {},
+        "images": [{"id": n, "file_name": f"{n}.png"} | size for n in range(PHOTOS)],
+        "categories": [{"id": n, "name": f"class {n}"} for n in range(CLASSES)],
+        "annotations": truth,
+    }
+
+
 def guess(true, rng):
     outline = (true["segmentation"][0] + rng.normal(0, 1.5, 6)).tolist()
     return {key: true[key] for key in ("image_id", "category_id")} | {
@@ -117,14 +128,7 @@ def test_scores_equal_those_of_pycocotools(images, kind, prefix, form):
         truth[1]["segmentation"] = packed | {"counts": packed["counts"].decode()}
     else:
         write_yolo(images, [[as_line(x, kind) for x in truth[n::PHOTOS]] for n in range(PHOTOS)])
-    size = {"width": WIDTH, "height": HEIGHT}
-    data = {
-        "info": {},
-        "images": [{"id": n, "file_name": f"{n}.png"} | size for n in range(PHOTOS)],
-        "categories": [{"id": n, "name": f"class {n}"} for n in range(CLASSES)],
-        "annotations": truth,
-    }
-    (file := images.with_name("coco.json")).write_text(json.dumps(data))
+    (file := images.with_name("coco.json")).write_text(json.dumps(coco_data(truth)))
     results = [[as_result(x, kind) for x in found[n::PHOTOS]] for n in range(PHOTOS)]
     ours = runtime.evaluate(giving(results), images, labels=file if form == "coco" else None)
 
@@ -139,6 +143,47 @@ def test_scores_equal_those_of_pycocotools(images, kind, prefix, form):
     assert [x["scores"]["model"][f"{prefix}mAP"] for x in ours.classes] == pytest.approx(by_class)
     assert ours.classes[1]["label"] == ("class 1" if form == "coco" else "1")
     assert [x["count"] for x in ours.classes] == [8 - (form == "coco"), 8, 8]
+
+
+@pytest.mark.parametrize("form", ["cvat", "yolo"])
+def test_a_turned_scene_scores_as_the_upright_one_does_in_pycocotools(images, form):
+    rng, degrees = np.random.default_rng(0), 15
+    truth = list(annotations(rng))
+    found = [guess(x, rng) for x in truth * 2]
+    (file := images.with_name("coco.json")).write_text(json.dumps(coco_data(truth)))
+    theirs = COCOeval(coco := COCO(file), coco.loadRes(found), "bbox")
+    theirs.evaluate(), theirs.accumulate(), theirs.summarize()
+
+    def turned(box):
+        low, size = np.reshape(box["bbox"], (2, 2))
+        return cv2.getRotationMatrix2D((40, 40), -degrees, 1) @ (*(low + size / 2), 1), size
+
+    def result(x):
+        cx, cy, w, h = np.ravel(np.divide(turned(x), SIZE))
+        return op.OrientedObject(0, x["category_id"], cx, cy, w, h, np.radians(degrees), x["score"])
+
+    def line(x):
+        return x["category_id"], *(cv2.boxPoints((*turned(x), degrees)) / SIZE).ravel()
+
+    write_yolo(images, [map(line, truth[n::PHOTOS]) for n in range(PHOTOS)])
+    for x, (centre, size) in zip(truth, map(turned, truth), strict=True):
+        x |= {"bbox": [*(centre - size / 2), *size], "segmentation": []}
+        x["attributes"] = {"rotation": degrees}
+    file.write_text(json.dumps(coco_data(truth)))
+    pipeline = giving([list(map(result, found[n::PHOTOS])) for n in range(PHOTOS)])
+    scores = runtime.evaluate(pipeline, images, labels=file if form == "cvat" else None).scores
+    assert 0.1 < theirs.stats[0] < 0.9
+    assert scores["model"]["oriented_mAP"] == pytest.approx(100 * theirs.stats[0])
+
+
+def test_a_mask_in_a_crop_is_placed_in_the_photo(images):
+    """The crop is the right half, turned by a quarter, and the mask is its left half."""
+    write_yolo(images, [[(0, 0.5, 0, 1, 0, 1, 0.5, 0.5, 0.5)]] * PHOTOS)
+    found = op.DetectedObject(0, 0, 0.9, op.BBox(0, 0, 0.5, 1))
+    found.bbox.placement = Placement().of([(1, 0), (1, 1), (0.5, 1), (0.5, 0)])
+    found.full_mask = lambda w, h: np.broadcast_to(np.arange(w) < w / 2, (h, w))
+    scores = runtime.evaluate(giving([[found]] * PHOTOS), images).scores["model"]
+    assert (scores["mAP"], scores["mask_mAP"]) == pytest.approx((100, 100))
 
 
 def test_labels_with_boxes_alone_score_a_segmenter_on_its_boxes(images):
