@@ -21,12 +21,13 @@ def check_model(
     outputs: options.Outputs = None,
     dump_ir: options.DumpIr = None,
     explain: options.Explain = False,
+    input_value: options.InputValues = None,
 ) -> None:
     """Say what would run on the device, and why each other node stays on the host.
 
     It needs no photos, and writes nothing.
     """
-    source = Source(model, editing(plugin, outputs))
+    source = Source(model, editing(plugin, outputs, input_value))
     shapes = _exported_size(source) | options.parse_shapes(input_shape or (), source.inputs)
     config = replace(
         source.config,

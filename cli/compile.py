@@ -5,7 +5,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,12 +56,12 @@ def compile_model(
     input_shape: options.InputShapes = None,
     keep_on_host: options.KeepOnHost = None,
     effort: Annotated[
-        str, typer.Option(metavar="default|high", help="High keeps the best of five attempts.")
+        str, typer.Option(metavar="default|high", help="High gives more tensors 16 bits.")
     ] = "default",
     target: options.Target = "emulator",
     report: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.html", help="Also write a page that compares int8 with float."),
+        typer.Option(metavar="FILE.html", help="Also write a page that compares it with float."),
     ] = None,
     as_json: options.AsJson = False,
     plugin: options.Plugin = None,
@@ -72,8 +72,14 @@ def compile_model(
         str | None,
         typer.Option(metavar="FILE.npy|W,H,...", help="An SSD's priors, or YOLOv5's anchors."),
     ] = None,
+    input_value: options.InputValues = None,
+    precision: options.Precisions = None,
+    min_snr: Annotated[
+        float | None,
+        typer.Option(metavar="DB", help="Spend time until each output has this signal to noise."),
+    ] = None,
 ) -> None:
-    """Compile a model to int8 for the accelerator.
+    """Compile a model for the accelerator.
 
     An Ultralytics export says its own task, size and class names. Most other models need --preset
     or --pipeline, since preprocessing is never guessed.
@@ -94,7 +100,7 @@ def compile_model(
     is_package = output.suffix.lower() == ".axe"
     samples = list_samples(images)
     has_photos = not is_array_file(samples[0])
-    source = Source(model, editing(plugin, outputs), one_photo=has_photos)
+    source = Source(model, editing(plugin, outputs, input_value), one_photo=has_photos)
     shapes = options.parse_shapes(input_shape or (), source.inputs)
     config = replace(
         source.config,
@@ -103,6 +109,8 @@ def compile_model(
         keep_on_host=keep_on_host or (),
         effort=effort,
         target=target,
+        min_snr_db=min_snr,
+        **options.parse_precisions(precision or ()),
     )
     if has_photos:
         photos = list(map(read_image, samples[:: math.ceil(len(samples) / _DRY_RUN_PHOTOS)]))
@@ -186,7 +194,7 @@ def _plan(
 def _read_anchors(given: str) -> Array:
     """An .npy file, or numbers with any brackets and separators."""
     if given.lower().endswith(".npy"):
-        return read_file(given)
+        return np.asarray(read_file(given))
     try:
         return np.array(re.sub(r"[][(),;]", " ", given).split(), np.float32)
     except ValueError:
@@ -228,6 +236,8 @@ def _summary(quantized: QuantizedModel) -> dict[str, Any]:
     return {
         "partition": model["partition"],
         "input_ranges": model["input_ranges"],
+        "int16_mac_share": quantized.report.int16_mac_share,
+        "widenings": list(map(asdict, quantized.report.widenings)),
         "worst_error": worst
         and {"where": worst.label, "snr_db": worst.snr_db, "largest": worst.largest_error},
     }
@@ -239,6 +249,8 @@ def _as_lines(summary: Mapping[str, Any]) -> list[str]:
         *range_lines(summary["input_ranges"]),
         partition_line(summary["partition"]),
     ]
+    if share := summary["int16_mac_share"]:
+        lines.append(f"16 bits in {share:.1%} of the device's multiply-accumulates")
     if worst := summary["worst_error"]:
         lines.append(
             f"worst error: {worst['snr_db']:.1f} dB signal to noise, at most "

@@ -14,7 +14,7 @@ from axfuse.cli.terminal import one_line
 
 # Only the command that runs is imported, so the list of them appears at once.
 _COMMANDS = {
-    "compile": ("compile:compile_model", "Compile a model to an int8 .axm, or a packaged .axe."),
+    "compile": ("compile:compile_model", "Compile a model to an .axm, or a packaged .axe."),
     "check": ("check:check_model", "Say what would run on the device, what not, and why."),
     "inspect": ("inspect:inspect_file", "Show what an .axm or .axe holds."),
     "run": ("run:run_model", "Run a file on photos, videos or .npy arrays."),
@@ -93,7 +93,7 @@ def _shared_options(
         bool, typer.Option(_TRACEBACK, help="Show the traceback of an error.")
     ] = False,
 ) -> None:
-    """Compile models for an int8 edge accelerator, and run them on its emulator.
+    """Compile models for an integer edge accelerator, and run them on its emulator.
 
     \b
     axfuse compile yolov8n.onnx --images photos -o yolov8n.axe

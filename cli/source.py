@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from axfuse.cli.options import parse_values
 from axfuse.cli.plugins import load_plugins
 from axfuse.compiler import CompilerConfig
 from axfuse.compiler.frontend.importer import OnnxSource, open_source
@@ -16,11 +17,20 @@ from axfuse.runtime.models.batch import for_one_photo
 from axfuse.runtime.models.onnx import OnnxModel
 
 
-def editing(plugins: Sequence[str] | None, outputs: Sequence[str] | None = None) -> CompilerConfig:
+def editing(
+    plugins: Sequence[str] | None,
+    outputs: Sequence[str] | None = None,
+    values: Sequence[str] | None = None,
+) -> CompilerConfig:
     """The settings that change the model itself."""
     loaded = load_plugins(plugins)
     names = [name.strip() for listed in outputs or () for name in listed.split(",") if name.strip()]
-    return CompilerConfig(onnx_passes=loaded.onnx_passes, passes=loaded.passes, outputs=names)
+    return CompilerConfig(
+        onnx_passes=loaded.onnx_passes,
+        passes=loaded.passes,
+        outputs=names,
+        input_values=parse_values(values or ()),
+    )
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,8 @@ class Source:
     def inputs(self) -> dict[str, TensorType]:
         if isinstance(self.model, OnnxSource):
             return self.model.inputs
-        return dict(zip(self.operator.signature.names, self.operator.signature.types, strict=True))
+        inputs = zip(self.operator.signature.names, self.operator.signature.types, strict=True)
+        return {name: x for name, x in inputs if name not in self.config.input_values}
 
     @cached_property
     def metadata(self) -> dict[str, str]:

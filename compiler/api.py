@@ -10,7 +10,6 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
-from axfuse.compiler.calibration.reservoir import EFFORTS
 from axfuse.compiler.calibration.samples import Calibration, Preprocess, read_samples
 from axfuse.compiler.config import CompilerConfig, amended, checked
 from axfuse.compiler.delegation import delegate, own_compiler
@@ -107,7 +106,7 @@ def _quantize(
         if backend and stream:
             model, report = delegate(placement, stream, backend, config)
         else:
-            model, report = quantize_model(placement, stream, EFFORTS[config.effort])
+            placement, model, report = quantize_model(placement, stream)
     if placement.ending:
         model = placement.ending.after(model)
     if not placement.segments:

@@ -11,13 +11,26 @@ import numpy as np
 from axfuse.compiler.calibration.reservoir import EFFORTS
 from axfuse.ir.errors import CompileError
 from axfuse.ir.operator import Operator
-from axfuse.ir.parameters import Convert, flag, fraction, nonzero, one_of, text, whole
+from axfuse.ir.parameters import (
+    Convert,
+    finite,
+    flag,
+    fraction,
+    nonzero,
+    one_of,
+    optional,
+    text,
+    whole,
+)
 from axfuse.ir.types import Array
 from axfuse.passes.manager import Pass
 from axfuse.passes.rule import Rule
 from axfuse.runtime.backends.registry import backend_names, get_backend, is_backend
 
 _PACKAGING = ("model_name", "model_metadata", "output_axm_format", "output_dir")
+_PRECISIONS = ("int8", "int16")
+# float32 itself is no better.
+_HIGHEST_DB = 140
 _ALLOTMENT = ("aipu_cores_used", "resources_used")
 
 
@@ -30,7 +43,11 @@ class CompilerConfig:
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     sample_inputs: Sequence[str | os.PathLike[str] | Array] = ()
     keep_on_host: Sequence[str] = ()
+    input_values: Mapping[str, Any] = field(default_factory=dict)
     effort: str = "default"
+    precision: str = "auto"
+    precision_overrides: Mapping[str, str] = field(default_factory=dict)
+    min_snr_db: float | None = None
     onnx_passes: Sequence[Callable[[Any], Any]] = ()
     outputs: Sequence[str] = ()
     passes: Sequence[Pass] = ()
@@ -50,7 +67,13 @@ class CompilerConfig:
             ),
             "sample_inputs": _list(".npy paths or arrays", _such_that(_is_sample)),
             "keep_on_host": _list("node names or globs", text),
+            "input_values": _mapping("input names to numbers or arrays", _numbers),
             "effort": one_of(*EFFORTS),
+            "precision": one_of("auto", *_PRECISIONS),
+            "precision_overrides": _mapping(
+                'node names or globs to "int8" or "int16"', one_of(*_PRECISIONS)
+            ),
+            "min_snr_db": optional(_decibels),
             "onnx_passes": _list(
                 "functions on a graphsurgeon Graph (@fusion rules go in passes)",
                 _such_that(lambda x: _is_pass(x) and not isinstance(x, Rule)),
@@ -66,6 +89,22 @@ class CompilerConfig:
         }
         for key, convert in checks.items():
             self._check(key, convert)
+        is_narrow = "int16" not in get_backend(self.target).target.precisions
+        if is_narrow and (setting := self.widening_setting):
+            raise CompileError(
+                f"{setting} needs 16 bits, and the target {self.target!r} has only int8; "
+                "name sensitive nodes in keep_on_host instead"
+            )
+
+    @property
+    def widening_setting(self) -> str | None:
+        """The setting, if any, by which the user asks for more than int8."""
+        asks = {
+            "precision": self.precision == "int16",
+            "precision_overrides": "int16" in self.precision_overrides.values(),
+            "min_snr_db": self.min_snr_db is not None,
+        }
+        return next(filter(asks.get, asks), None)
 
     def _check(self, key: str, convert: Convert) -> None:
         value = getattr(self, key)
@@ -116,6 +155,19 @@ def _such_that(is_valid: Callable[[Any], bool], wanted: str = "") -> Convert:
         return value
 
     return convert
+
+
+def _decibels(value: Any) -> float:
+    with suppress(ValueError):
+        if 0 < finite(value) <= _HIGHEST_DB:
+            return float(value)
+    raise ValueError(f"must be a number of decibels above 0, up to {_HIGHEST_DB}")
+
+
+def _numbers(value: Any) -> Array:
+    if (array := np.array(value)).dtype.kind not in "biuf":
+        raise ValueError
+    return array
 
 
 def _is_pass(x: object) -> bool:

@@ -71,8 +71,12 @@ def delegate(
     device = {node for node in flat.nodes if isinstance(node.operator, Transfer | Segment)}
     graph = gather_host_nodes(flat, device)
     verify(graph)
-    model = replace(source, graph=graph, compilation=spool.summary)
-    return model, Report(input_ranges=spool.input_ranges)
+    model = replace(source, graph=graph, compilation={**source.compilation, **spool.summary})
+    return model, Report(
+        input_ranges=spool.input_ranges,
+        segments=placement.segments,
+        device_mac_share=placement.device_mac_share,
+    )
 
 
 @dataclass(eq=False, kw_only=True)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
@@ -22,7 +22,7 @@ from axfuse.ir.graph import Graph, Node
 from axfuse.ir.model import Model
 from axfuse.ir.region import flatten
 from axfuse.passes.misses import wrong_stage
-from axfuse.passes.partition import DeviceRegion, Partition
+from axfuse.passes.partition import DeviceRegion, Partition, matching
 from axfuse.passes.rewrite import Event
 from axfuse.passes.rule import Rule
 from axfuse.passes.target import Target
@@ -39,10 +39,22 @@ class Placement:
     target: Target
     partition: Partition
     runner: PassRunner
+    config: CompilerConfig
+    legalized: Graph
+    """What was partitioned."""
     prequantized: bool = False
     """Whether the source is a QDQ model, whose scales and weights are kept."""
     ending: Ending | None = None
     """For a PyTorch source, what follows the part that is placed here."""
+    evicted: Mapping[str, str] = field(default_factory=dict)
+    """The nodes that calibration has sent to the host, by name, each with its reason."""
+
+    def without(self, evicted: Mapping[str, str]) -> "Placement":
+        evicted = {**evicted, **self.evicted}
+        passes = pipeline.placement(self.config, self.target, evicted)
+        graph = self.runner.run(self.legalized, passes)
+        model = replace(self.model, graph=flatten(graph)[0])
+        return replace(self, model=model, partition=Partition(graph), evicted=evicted)
 
     @cached_property
     def regions(self) -> Mapping[Node, Graph]:
@@ -96,25 +108,51 @@ def place(
     ending: Ending | None
     if is_pytorch(source):
         example = read_example(config.sample_inputs) or first()
-        proto, ending = convert(source, config.input_shapes, example)
+        proto, ending = convert(source, config.input_shapes, example, config.input_values)
         opened = replace(open_source(proto, config), name=proto.graph.name)
-        if config.outputs and ending and ending.sidecar:
-            raise CompileError("outputs cannot cut a model that ends in PyTorch; cut the module")
+        if ending and ending.sidecar and (config.outputs or config.input_values):
+            raise CompileError(
+                "outputs and input_values cannot change a model that ends in PyTorch; "
+                "change the module instead"
+            )
         model, ending = opened.imported({}), None if config.outputs else ending
     else:
         opened = open_source(source, config)
         model, ending = opened.imported(_input_shapes(opened, config, first)), None
+    if pins := {name: value.tolist() for name, value in config.input_values.items()}:
+        model = replace(model, compilation={"input_values": pins})
     target, is_qdq = get_backend(config.target).target, carries_scales(model.graph)
+    if is_qdq:  # It has scales only for the layers that its own quantizer knew.
+        target = replace(target, any_layout=False)
     runner = PassRunner(Path(config.dump_ir) if config.dump_ir else None, [*opened.log])
     for rule in (x for x in config.passes if isinstance(x, Rule)):
         if reason := wrong_stage(rule.pattern):
             runner.log.append(event := Event(rule.name, "", reason))
             warnings.warn(str(event), stacklevel=3)
     runner.dump("import", model.graph)
-    passes = pipeline.placement(config, target, is_qdq, runner.log)
-    graph = runner.run(model.graph, passes, logged=True)
-    flat, _ = flatten(graph)
-    return Placement(replace(model, graph=flat), target, Partition(graph), runner, is_qdq, ending)
+    passes = pipeline.legalization(config, target, is_qdq, runner.log)
+    legalized = runner.run(model.graph, passes, logged=True)
+    parts = Partition(runner.run(legalized, pipeline.placement(config, target, {}), logged=True))
+    model = replace(model, graph=flatten(parts.graph)[0])
+    _check_precisions(config, parts, is_qdq)
+    return Placement(model, target, parts, runner, config, legalized, is_qdq, ending)
+
+
+def _check_precisions(config: CompilerConfig, parts: Partition, is_qdq: bool) -> None:
+    if is_qdq and (setting := config.widening_setting):
+        raise CompileError(
+            f"{setting} cannot apply to a QDQ model, whose int8 scales and weights are kept; "
+            "compile the float model instead"
+        )
+    on_device = {node.operator.name for node in parts.device_nodes}
+    names = on_device | {node.operator.name for node, _ in parts.reasons}
+    for pattern in config.precision_overrides:
+        if not on_device & matching(names, [pattern], "precision_overrides"):
+            warnings.warn(
+                f"precision_overrides: {pattern!r} has no effect, since its nodes run in float "
+                "on the host",
+                stacklevel=4,
+            )
 
 
 def _input_shapes(

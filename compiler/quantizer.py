@@ -1,41 +1,162 @@
-"""Runs the passes from a placed model to a quantized one, and keeps the best attempt."""
+"""Runs the passes from a placed model to a quantized one, as often as its accuracy needs."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 from axfuse.compiler import pipeline
-from axfuse.compiler.calibration.reservoir import Effort, SampleReservoir
+from axfuse.compiler.calibration.reservoir import EFFORTS, SampleReservoir
 from axfuse.compiler.calibration.samples import Sample
+from axfuse.compiler.calibration.types import statistics
 from axfuse.compiler.placement import Placement
-from axfuse.compiler.report.assessment import assess, unvaried
+from axfuse.compiler.precision import choice
+from axfuse.compiler.precision.choice import Candidate
+from axfuse.compiler.precision.search import Attempt, search
+from axfuse.compiler.precision.sensitivity import Blame, blame
+from axfuse.compiler.quantization.rounding import Rounded
+from axfuse.compiler.report.assessment import Judge, kernels, unvaried
+from axfuse.compiler.report.ranking import rank
 from axfuse.compiler.report.summary import Report
+from axfuse.compiler.stages import all_stages
+from axfuse.ir.dialects.tensor.pointwise import LARGEST_REAL
 from axfuse.ir.errors import CompileError
+from axfuse.ir.graph import Graph
+from axfuse.ir.interpreter import run
 from axfuse.ir.model import Model
+
+_BLAME_SAMPLES = 4
+_TOO_LARGE = "its values are too large for a range of integers to hold"
+_TOO_NOISY = "min_snr_db is not reached with it on the device"
 
 
 def quantize_model(
-    placement: Placement, samples: Iterable[Sample] | None, effort: Effort
-) -> tuple[Model, Report]:
-    source, is_qdq, reservoir = placement.model, placement.prequantized, SampleReservoir(effort)
-    if samples is None and not is_qdq:
+    placement: Placement, samples: Iterable[Sample] | None
+) -> tuple[Placement, Model, Report]:
+    """Nodes may move to the host on the way, so the placement comes back too."""
+    config = placement.config
+    if samples is None and not placement.prequantized:
         raise CompileError(
             "calibration needs a folder or an iterable of samples; "
             "None works only for a model that carries QDQ scales"
         )
-    calibrated = placement.runner.run(
-        placement.partition.graph, pipeline.calibration(samples, reservoir)
-    )
+    goal = config.min_snr_db
+    reservoir = SampleReservoir(EFFORTS[config.effort], holds_out=goal is not None)
+    passes, count = pipeline.observation(samples, reservoir), 1
+    while True:
+        observed = placement.runner.run(placement.partition.graph, passes)
+        evicted = {} if samples is None else _too_large(observed)
+        if not evicted.keys() - placement.evicted.keys():
+            model, report = _Quantizer(placement, observed, reservoir).best()
+            if goal is None or all(x.snr_db >= goal for x in report.groups):
+                break
+            names = [name for x in report.layers[:count] for name in x.keep_on_host]
+            evicted, count = dict.fromkeys(names, _TOO_NOISY), 2 * count
+            if not evicted.keys() - placement.evicted.keys():
+                break
+        placement = placement.without(evicted)
+        kept = (Sample("a calibration sample", x) for x in reservoir.samples)
+        passes = pipeline.observation(kept, SampleReservoir(reservoir.effort))
+    _try_out(model, reservoir)
+    return placement, model, report
 
-    def attempt(clipping_depth: float | None) -> tuple[Model, Report]:
-        lowered = placement.runner.run(calibrated, pipeline.quantization(clipping_depth, is_qdq))
+
+def _too_large(observed: Graph) -> dict[str, str]:
+    """The nodes that would put a huge number through a scale."""
+    names = (
+        name
+        for stage in all_stages(observed)
+        if any(
+            statistics(x).peak > LARGEST_REAL
+            for x in (*stage.tail.inputs, *stage.inputs, stage.output)
+        )
+        for name in stage.names
+    )
+    return dict.fromkeys(names, _TOO_LARGE)
+
+
+def _try_out(model: Model, reservoir: SampleReservoir) -> None:
+    for inputs in reservoir.samples[:1]:
+        try:
+            run(model.graph, kernels(model.graph), inputs)
+        except Exception as error:  # onnxruntime's errors share no narrower base class.
+            raise CompileError(
+                f"the model fails on a calibration sample: {error}; "
+                "check that onnxruntime runs the source model on it"
+            ) from error
+
+
+class _Quantizer:
+    """For one placement."""
+
+    def __init__(self, placement: Placement, observed: Graph, reservoir: SampleReservoir) -> None:
+        self.placement, self.reservoir, self.config = placement, reservoir, placement.config
+        self.is_calibrated = bool(reservoir.samples)
+        may_center = not placement.prequantized and self.config.precision != "int16"
+        passes = pipeline.calibration(reservoir, may_center) if self.is_calibrated else []
+        self.graph = placement.runner.run(observed, passes)
+        self.judge = Judge(self.graph, placement.model.output_names, reservoir.compared)
+        self.earlier: Rounded = {}
+
+    def best(self) -> tuple[Model, Report]:
+        config, placement = self.config, self.placement
+        wide, free = self._choices()
+        found = self._attempt(wide)
+        goal = config.min_snr_db or self.reservoir.effort.goal_db
+        if free and found.snr_db < goal:
+            found = search(found, self._attempt, self._blame(found.lowered), free, goal)
+        self.earlier.clear()
+        groups, names = found.assessment.groups, placement.model.output_names
+        return found.model, Report(
+            samples=len(self.judge.samples) if groups else 0,
+            input_ranges=self.reservoir.input_ranges,
+            groups=groups,
+            rank=lambda: (
+                rank(self.graph, self._blame(found.lowered), self.judge.references, groups)
+                if groups
+                else []
+            ),
+            unvaried=unvaried(self.graph, names, placement.prequantized)
+            if self.is_calibrated
+            else [],
+            segments=placement.segments,
+            device_mac_share=placement.device_mac_share,
+            int16_mac_share=choice.int16_mac_share(found.lowered),
+            widenings=found.widenings,
+            overall_db=found.assessment.overall_db,
+            min_snr_db=config.min_snr_db,
+        )
+
+    def _choices(self) -> tuple[frozenset[Candidate], list[Candidate]]:
+        """What is wide from the start, and what a search may widen."""
+        config, graph = self.config, self.graph
+        if self.placement.prequantized or "int16" not in self.placement.target.precisions:
+            return frozenset(), []
+        every = choice.candidates(graph)
+        names = [node.operator.name for node in self.placement.model.graph.nodes]
+        fixed = {} if config.precision == "auto" else dict.fromkeys(every, config.precision)
+        if not config.widening_setting:
+            fixed |= dict.fromkeys(choice.at_the_ends(every, graph), "int8")
+        fixed = {x: "int16" for x in every if x.feeds_a_norm} | fixed
+        fixed |= choice.overridden(every, names, config.precision_overrides)
+        wide = frozenset(x for x, precision in fixed.items() if precision == "int16")
+        return wide, [x for x in every if x not in fixed]
+
+    def _attempt(self, wide: frozenset[Candidate]) -> Attempt:
+        placement, source = self.placement, self.placement.model
+        passes = pipeline.quantization(
+            wide, self.earlier, self.is_calibrated, placement.prequantized
+        )
+        lowered = placement.runner.run(self.graph, passes)
         graph = placement.runner.run(
             lowered, pipeline.layout(placement.target, source.output_names)
         )
-        model = replace(source, graph=graph, compilation=reservoir.summary)
-        return model, assess(lowered, model, reservoir.holdout)
+        model = replace(
+            source, graph=graph, compilation={**source.compilation, **self.reservoir.summary}
+        )
+        found = self.judge(model)
+        snr_db = found.overall_db if self.config.min_snr_db is None else found.worst_db
+        return Attempt(wide, lowered, model, found, snr_db)
 
-    if samples is None:
-        return attempt(None)
-    attempts = map(attempt, effort.clipping_depths)
-    model, report = max(attempts, key=lambda found: sum(x.snr_db for x in found[1].groups))
-    return model, replace(report, unvaried=unvaried(calibrated, source.output_names, is_qdq))
+    def _blame(self, lowered: Graph) -> Blame:
+        return blame(
+            self.graph, lowered, self.judge.references, self.judge.samples[:_BLAME_SAMPLES]
+        )

@@ -1,20 +1,28 @@
 """Groups a device region's operators into stages. Only a stage's result is rounded."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import field, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
+
+import numpy as np
 
 from axfuse.compiler.calibration.covariance import PatchCovariance
+from axfuse.compiler.quantization.transposed import as_blockwise
+from axfuse.compiler.quantization.weights import Weights
+from axfuse.ir.dialects.device.limits import MAX_REGISTERS
 from axfuse.ir.dialects.tensor.base import TensorOperator
-from axfuse.ir.dialects.tensor.spatial import Conv
+from axfuse.ir.dialects.tensor.pointwise import Binary, Pow
+from axfuse.ir.dialects.tensor.spatial import Conv, ConvTranspose, Pad
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.region import Region, map_regions
 from axfuse.ir.traits import Trait
-from axfuse.ir.types import Array, TensorType
+from axfuse.ir.types import INT8, Array, TensorType
 from axfuse.passes.partition import DeviceRegion, device_regions
 
-_COMPUTES = Trait.POINTWISE | Trait.HAS_WEIGHTS | Trait.AVERAGES
+# The most registers that an operator and its operands take in a formula, and the final rounding.
+_POWER_REGISTERS, _UNARY_REGISTERS, _BINARY_REGISTERS, _ROUNDING_REGISTERS = 48, 28, 12, 8
 
 
 class Stage(Region):
@@ -26,6 +34,9 @@ class Stage(Region):
 
     covariance: PatchCovariance | None = field(default=None, repr=False)
     """From calibration on: how the inputs of the head's weights vary together."""
+    weight_dtype: np.dtype[Any] = field(default=INT8, repr=False)
+    weights: Weights | None = field(default=None, repr=False)
+    """Those of `conv`, once they are rounded."""
     program: Graph | None = None
     """From lowering on: the device layers that do its work."""
 
@@ -50,7 +61,24 @@ class Stage(Region):
     @property
     def keeps_codes(self) -> bool:
         """Whether it only selects among its inputs' codes, so that their scales carry over."""
-        return not self.graph.nodes[0].has(_COMPUTES)
+        return _keeps_codes(self.graph.nodes[0])
+
+    @cached_property
+    def conv(self) -> Conv | None:
+        """The convolution that the device runs for it."""
+        operator = self.head and self.head.operator
+        if isinstance(operator, ConvTranspose):
+            return as_blockwise(operator, *self.inputs[0].shape[1:]).conv
+        return operator if isinstance(operator, Conv) else None
+
+    @property
+    def macs_in_all(self) -> int:
+        return self.head.macs if self.head else 0
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of its nodes."""
+        return tuple(dict.fromkeys(x.operator.name for x in self.graph.nodes if x.operator.name))
 
     def head_has(self, traits: Trait) -> bool:
         return self.head is not None and self.head.has(traits)
@@ -89,21 +117,24 @@ def map_stages(graph: Graph, function: Callable[[Stage], Stage]) -> Graph:
 
 
 def _staged(region: Graph) -> Graph:
-    origins = _origins(region)
-    outputs = set(region.outputs)
+    runs, outputs = _runs(region), set(region.outputs)
     last_of: dict[Node, Node] = {}
     members: dict[Node, list[Node]] = {}
+    registers: Counter[Node] = Counter()
     for node in reversed(region.nodes):
         last, *others = {last_of[reader] for reader in region.readers[node.output]} or {node}
         joins = (
             not others
             and node.output not in outputs
-            and origins[node.output] is origins[last.output]
-            and node.has(_COMPUTES)
+            and runs[node.output] == runs[last.output]
+            and _computes(node)
+            and last.has(Trait.POINTWISE)
+            and registers[last] + _registers(node) + _ROUNDING_REGISTERS <= MAX_REGISTERS
         )
         last_of[node] = last if joins else node
         members.setdefault(last_of[node], []).append(node)
-    return replace(region, nodes=tuple(_stage(x[::-1]) for x in reversed(members.values())))
+        registers[last_of[node]] += _registers(node)
+    return replace(region, nodes=tuple(stage_node(x[::-1]) for x in reversed(members.values())))
 
 
 def rounded(region: Graph) -> list[Value]:
@@ -111,24 +142,39 @@ def rounded(region: Graph) -> list[Value]:
     return [*region.inputs, *(stage.output for stage in stages_of(region) if not stage.keeps_codes)]
 
 
-def _origins(region: Graph) -> dict[Value, Value]:
-    """For each value, the one at which its run of pointwise work starts."""
-    origins = {value: value for value in (*region.inputs, *region.producers)}
-    convs = {n.output: i for i, n in enumerate(region.nodes) if isinstance(n.operator, Conv)}
-    for node in region.nodes:
-        broadcasts = any(x.type.shape != node.output.type.shape for x in node.inputs)
-        if broadcasts or not node.has(Trait.POINTWISE):
+def _keeps_codes(node: Node) -> bool:
+    return node.has(Trait.SELECTS) or isinstance(node.operator, Pad)
+
+
+def _computes(node: Node) -> bool:
+    return bool(node.inputs) and not _keeps_codes(node)
+
+
+def _registers(node: Node) -> int:
+    if isinstance(node.operator, Binary):
+        return _POWER_REGISTERS if isinstance(node.operator, Pow) else _BINARY_REGISTERS
+    return _UNARY_REGISTERS if node.has(Trait.POINTWISE) else 0
+
+
+def _runs(region: Graph) -> dict[Value, Hashable]:
+    """Each value's run of pointwise work. A run goes by its head or, with none, its shape."""
+    runs: dict[Value, Hashable] = {x: x.shape for x in (*region.inputs, *region.producers)}
+    convs: dict[Hashable, int] = {
+        node: i for i, node in enumerate(region.nodes) if isinstance(node.operator, Conv)
+    }
+    for node in filter(_computes, region.nodes):
+        found = {runs[x] for x in node.inputs}
+        if not node.has(Trait.POINTWISE):
+            runs[node.output] = node
+        elif any(x.shape != node.output.shape for x in node.inputs):
             continue
-        found = {origins[x] for x in node.inputs}
-        if len(found) == 1:
-            origins[node.output] = found.pop()
-        elif found & convs.keys():
+        elif len(found) == 1 or found & convs.keys():
             # Where runs meet, the latest Conv's goes on, and takes the other as its residual.
-            origins[node.output] = max(found, key=lambda x: convs.get(x, -1))
-    return origins
+            runs[node.output] = max(found, key=lambda x: convs.get(x, -1))
+    return runs
 
 
-def _stage(nodes: list[Node]) -> Node:
+def stage_node(nodes: Sequence[Node]) -> Node:
     body = Graph(_read_by(nodes), tuple(nodes), nodes[-1].outputs)
     return Node(Stage(body, name=nodes[0].operator.name), body.inputs, body.outputs)
 

@@ -4,7 +4,7 @@ import sys
 
 from axfuse.ir.dialects.onnx.exchange import from_onnx, to_onnx
 from axfuse.ir.errors import VerificationError
-from axfuse.ir.graph import Builder, Graph, Node, Value
+from axfuse.ir.graph import Builder, Graph, Node, Value, substituted
 from axfuse.ir.interpreter import evaluate
 from axfuse.ir.operator import Operator
 from axfuse.ir.support.aliases import AliasImporter
@@ -23,6 +23,7 @@ __all__ = [
     "VerificationError",
     "evaluate",
     "from_onnx",
+    "substituted",
     "to_onnx",
     "verify",
 ]

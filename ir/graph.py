@@ -4,7 +4,7 @@ A pass builds a new graph that shares values and nodes with the old one. A repla
 produce the very values of the node that it replaces, so their readers need no rewiring.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,11 @@ class Value(Symbolic):
 
     type: TensorType = UNKNOWN
     name: str = ""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As an array has it, so that the same code can compute or trace. It must be fixed."""
+        return self.type.dims
 
     @staticmethod
     def apply(operator: Operator, *inputs: Any) -> Any:
@@ -173,7 +178,12 @@ class Builder:
 
 def trace(inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
     """The graph of the calls that have made `outputs` from `inputs`."""
-    known, nodes, pending = set(inputs), list[Node](), list(reversed(outputs))
+    return Graph(tuple(inputs), tuple(_calls(outputs, set(inputs))), tuple(outputs))
+
+
+def _calls(outputs: Sequence[Value], known: set[Value]) -> list[Node]:
+    """The nodes behind `outputs`, back to the `known` values, to which their results are added."""
+    nodes, pending = list[Node](), list(reversed(outputs))
     while pending:
         if (value := pending[-1]) in known:
             pending.pop()
@@ -184,4 +194,23 @@ def trace(inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
         else:
             nodes += value.source
             known.update(value.source[0].outputs)
-    return Graph(tuple(inputs), tuple(nodes), tuple(outputs))
+    return nodes
+
+
+def substituted(graph: Graph, rewrite: Callable[[Node], Any]) -> Graph:
+    """`rewrite` sees each node of `graph`, and may give its result as calls on earlier values.
+
+    What only the replaced nodes needed is left as dead code.
+    """
+    aliases: dict[Value, Value] = {}
+    known, nodes = set(graph.inputs), list[Node]()
+    for node in graph.nodes:
+        if (result := rewrite(node)) is None:
+            nodes.append(node.reading(aliases))
+        else:
+            nodes += (x.reading(aliases) for x in _calls([result], known))
+            aliases[node.output] = aliases.get(result, result)
+        known.update(node.outputs)
+    if not aliases:
+        return graph
+    return Graph(graph.inputs, tuple(nodes), tuple(aliases.get(y, y) for y in graph.outputs))

@@ -200,6 +200,11 @@ def wire_name(cls: type) -> str:
     return vars(cls).get("_wire_name") or cls.__name__
 
 
+def is_stored(cls: type) -> bool:
+    """Whether the class declares a name for files."""
+    return bool(vars(cls).get("_wire_name"))
+
+
 def wire_fields(cls: type[Operator]) -> dict[str, dataclasses.Field[Any]]:
     """Every parameter but `name`, by its key in files."""
     fields = (field for field in dataclasses.fields(cls) if field.init and field.name != "name")

@@ -4,6 +4,7 @@ from axfuse.ir.dialects.device.boundary import Depad, Dequantize, Quantize
 from axfuse.ir.dialects.device.boundary import Pad as DevicePad
 from axfuse.ir.dialects.onnx.host import HostSegment
 from axfuse.ir.dialects.onnx.kinds import Onnx
+from axfuse.ir.dialects.tensor.composite import Attention, MaskedSoftmax, Normalize
 from axfuse.ir.dialects.tensor.movement import Concat, Gather, Reshape, Slice, Transpose
 from axfuse.ir.dialects.tensor.pointwise import (
     Abs,
@@ -29,11 +30,12 @@ from axfuse.ir.dialects.tensor.pointwise import (
     Relu,
     Sigmoid,
     Softplus,
+    Sqrt,
     Sub,
     Tanh,
     Unary,
 )
-from axfuse.ir.dialects.tensor.reductions import MatMul, ReduceSum, Softmax
+from axfuse.ir.dialects.tensor.reductions import BatchMatMul, MatMul, ReduceMax, ReduceSum, Softmax
 from axfuse.ir.dialects.tensor.spatial import (
     AveragePool,
     Conv,
@@ -48,7 +50,9 @@ from axfuse.ir.dialects.tensor.windows import Window
 __all__ = [
     "Abs",
     "Add",
+    "Attention",
     "AveragePool",
+    "BatchMatMul",
     "Binary",
     "Cast",
     "Concat",
@@ -68,6 +72,7 @@ __all__ = [
     "HardSwish",
     "HostSegment",
     "LeakyRelu",
+    "MaskedSoftmax",
     "MatMul",
     "Max",
     "MaxPool",
@@ -75,11 +80,13 @@ __all__ = [
     "Mish",
     "Mul",
     "Neg",
+    "Normalize",
     "Onnx",
     "PRelu",
     "Pad",
     "Pow",
     "Quantize",
+    "ReduceMax",
     "ReduceSum",
     "Relu",
     "Reshape",
@@ -89,6 +96,7 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Spatial",
+    "Sqrt",
     "Sub",
     "Tanh",
     "Transpose",

@@ -21,5 +21,9 @@ class Trait(Flag):
     """It is monotonic in each input on either side of 0."""
     COMMUTES = auto()
     """The order of its inputs makes no difference."""
+    STRETCHES = auto()
+    """Its result may span far more magnitudes than its input, as an exponential's does."""
+    NORMALIZES = auto()
+    """Its result does not depend on its input's scale."""
     SQUASHES = auto()
     """It maps logits into a small fixed range, as a sigmoid does."""

@@ -88,7 +88,8 @@ class _Sweep:
         try:
             answer = self._refusal(match) or rule.answer(binding, match)
             if isinstance(answer, Decline):
-                self.declined.append(Event(rule.name, str(match), str(answer.reason)))
+                if answer.reason or not is_built_in(rule.function):  # Ours omit the obvious.
+                    self.declined.append(Event(rule.name, str(match), str(answer.reason)))
                 return False
             part = self._substitute(match, answer)
         except Exception as error:

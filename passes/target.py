@@ -9,11 +9,13 @@ import numpy as np
 from axfuse.ir.dialects.onnx.opaque import Opaque
 from axfuse.ir.dialects.tensor.base import TensorOperator
 from axfuse.ir.dialects.tensor.catalog import TENSOR_OPERATORS
+from axfuse.ir.dialects.tensor.composite import Composite
 from axfuse.ir.graph import Node
 from axfuse.ir.operator import Operator
+from axfuse.passes.layout import fits_nchw
 
 Constraint: TypeAlias = Callable[..., str | None]
-"""Takes an operator and its inputs' NCHW shapes, and gives the reason to refuse it, if any."""
+"""Takes an operator and its inputs' shapes, and gives the reason to refuse it, if any."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,9 @@ class Target:
     input_channel_alignment: int
     output_channel_alignment: int
     operators: Mapping[type[Operator], Constraint]
+    any_layout: bool = False
+    """Whether it rearranges tensors itself. If not, each node must be in NCHW form as it is."""
+    precisions: tuple[str, ...] = ("int8",)
 
     def refusal(self, node: Node) -> str | None:
         """Why the device cannot run this node, or `None` when it can."""
@@ -37,11 +42,13 @@ class Target:
             return f"the device has no {type(operator).__name__}"
         types = [value.type for value in (*node.inputs, *node.outputs)]
         for x in types:
-            if x.dtype != np.float32 or not x.is_static or len(x.dims) != 4 or not x.size:
-                return f"the device takes fixed 4-D float32 tensors, not {x}"
-        if len({x.dims[0] for x in types}) > 1:
-            return "the device cannot change the batch size"
-        if not all(map(_is_finite, operator.parameters().values())):
+            if x.dtype != np.float32 or not x.is_static or not x.size:
+                return f"the device takes float32 tensors of a fixed shape, not {x}"
+        if not (self.any_layout or fits_nchw(node)):
+            return f"the device has no such {type(operator).__name__} on NCHW tensors"
+        if not isinstance(operator, Composite) and not all(
+            map(_is_finite, operator.parameters().values())
+        ):
             return "its constants are not all finite"
         return self.operators[type(operator)](operator, *(x.type.dims for x in node.inputs))
 
@@ -62,5 +69,7 @@ TARGETS: Mapping[str, Target] = {
         operators={
             x: x.refusal for x in TENSOR_OPERATORS if x.refusal is not TensorOperator.refusal
         },
+        any_layout=True,
+        precisions=("int8", "int16"),
     )
 }

@@ -76,6 +76,6 @@ def find_files(folder: str | os.PathLike[str], suffixes: set[str]) -> list[Path]
         found += [Path(parent, name) for name in files if name[0] != "."]
     for suffix, count in Counter(x.suffix.lower() for x in found).items():
         if kind := _UNREAD.get(suffix):
-            files = f"{count} {kind} file(s) (*{suffix}) in {os.fspath(folder)}"
-            warnings.warn(f"{files} are left out; {_REMEDY}", stacklevel=2)
+            unread = f"{count} {kind} file(s) (*{suffix}) in {os.fspath(folder)}"
+            warnings.warn(f"{unread} are left out; {_REMEDY}", stacklevel=2)
     return sorted((x for x in found if x.suffix.lower() in suffixes), key=lambda x: x.parts)

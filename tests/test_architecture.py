@@ -30,5 +30,5 @@ def test_run_time_state_hides_in_two_context_variables_at_most():
 
 
 def test_built_in_simplifications_use_only_public_operators():
-    rules = [*(ROOT / "passes/simplify").glob("*.py"), ROOT / "passes/legalize.py"]
+    rules = [*(ROOT / "passes/simplify").glob("*.py"), *(ROOT / "passes/legalize").glob("*.py")]
     assert [path.name for path in rules if "dialects" in path.read_text("utf-8")] == []

@@ -35,7 +35,7 @@ def write_report(
         raise ValueError("a report needs the result of compiler.quantize")
     pictures = []
     if recipe and recipe.after:
-        sides = {"float": recipe.around(source.operator), "int8": recipe.around(quantized)}
+        sides = {"float": recipe.around(source.operator), "quantized": recipe.around(quantized)}
         pictures = compare(sides, photos, class_names(quantized.model.metadata))
     boxes = boxes_of(placement)
     drawn = condensed(boxes, _MOST_BOXES)

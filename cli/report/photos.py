@@ -1,4 +1,4 @@
-"""The float and the int8 model's results on the same photos."""
+"""The float and the quantized model's results on the same photos."""
 
 import base64
 import math

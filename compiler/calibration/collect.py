@@ -15,10 +15,8 @@ from axfuse.compiler.calibration.reservoir import SampleReservoir
 from axfuse.compiler.calibration.samples import Sample, in_batches
 from axfuse.compiler.calibration.statistics import PIXEL_STEPS, Statistics
 from axfuse.compiler.calibration.types import CalibratedType, calibrated, statistics
-from axfuse.compiler.quantization.transposed import as_blockwise
-from axfuse.compiler.stages import Stage, all_stages, map_stages
+from axfuse.compiler.stages import all_stages, map_stages, rounded
 from axfuse.ir.dialects.pipeline.signature import Signature
-from axfuse.ir.dialects.tensor.spatial import Conv, ConvTranspose
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.region import flatten, retyped
@@ -34,7 +32,7 @@ _Seen: TypeAlias = dict[Value, Statistics]
 
 def collect_ranges(graph: Graph, samples: Iterable[Sample], reservoir: SampleReservoir) -> Graph:
     """Gives a `CalibratedType` to what enters the device, and to what enters or leaves a tail."""
-    inner = [x for stage in all_stages(graph) for x in (*stage.tail.inputs, stage.output)]
+    inner = [x for y in all_stages(graph) for x in (*y.inputs, *y.tail.inputs, y.output)]
     entering = [x for region in device_regions(graph) for x in region.inputs]
     watched = dict.fromkeys(inner, ()) | dict.fromkeys(entering, PIXEL_STEPS)
     observer = _Observer(graph, watched)
@@ -42,8 +40,8 @@ def collect_ranges(graph: Graph, samples: Iterable[Sample], reservoir: SampleRes
     workers = max(1, min(thread_count(), _BYTES_IN_FLIGHT // size))
     total: _Seen = {}
     for inputs, seen in _in_order(observer, in_batches(samples, observer.signature), workers):
-        total = {x: total[x] + seen[x] for x in total} or seen
-        reservoir.offer(inputs)
+        if reservoir.offer(inputs):
+            total = {x: total[x] + seen[x] for x in total} or seen
     types = {x: CalibratedType(**vars(x.type), statistics=seen) for x, seen in total.items()}
     return retyped(graph, types)
 
@@ -51,15 +49,15 @@ def collect_ranges(graph: Graph, samples: Iterable[Sample], reservoir: SampleRes
 def collect_distributions(graph: Graph, reservoir: SampleReservoir) -> Graph:
     """Adds histograms to the types, and covariances to the stages. Both need the ranges first."""
     stages, random = all_stages(graph), np.random.default_rng(0)
-    results = [stage.output for stage in stages if not stage.keeps_codes]
+    results = list(dict.fromkeys(x for region in device_regions(graph) for x in rounded(region)))
     distributions = {x: Distribution(statistics(x)) for x in results}
     covariances = {
-        stage.graph: PatchCovariance(conv, statistics(stage.inputs[0]), reservoir.effort.block_size)
+        stage.graph: PatchCovariance(stage.conv, statistics(stage.inputs[0]))
         for stage in stages
-        if (conv := _device_conv(stage))
+        if stage.conv
     }
     probe = Probe(graph, [*results, *(body.inputs[0] for body in covariances)])
-    for tensors in map(probe, reservoir.fit_samples):
+    for tensors in map(probe, reservoir.samples):
         for value, distribution in distributions.items():
             distribution.add(tensors[value], random)
         for body, covariance in covariances.items():
@@ -67,14 +65,6 @@ def collect_distributions(graph: Graph, reservoir: SampleReservoir) -> Graph:
     graph = map_stages(graph, lambda x: replace(x, covariance=covariances.get(x.graph)))
     types = {x: replace(calibrated(x), distribution=found) for x, found in distributions.items()}
     return retyped(graph, types)
-
-
-def _device_conv(stage: Stage) -> Conv | None:
-    """The convolution that the device runs for `stage`."""
-    operator = stage.head and stage.head.operator
-    if isinstance(operator, ConvTranspose):
-        return as_blockwise(operator, *stage.inputs[0].type.dims[1:]).conv
-    return operator if isinstance(operator, Conv) else None
 
 
 class _Observer:

@@ -11,6 +11,10 @@ from axfuse.ir.types import Array
 # This many products of whole numbers up to 255 add up exactly in float32. So the sums don't depend
 # on how BLAS divides them among threads.
 _PATCHES_AT_ONCE = 256
+# The most weights that make up for each other's rounding.
+_LARGEST_BLOCK = 576
+# A layer's covariances have at most as many entries as it has weights, or this many.
+_FREE_ENTRIES = 2**22
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,13 @@ class Blocks:
     channels: int
 
     @classmethod
-    def of(cls, conv: Conv, largest: int) -> "Blocks":
+    def of(cls, conv: Conv) -> "Blocks":
         _, depth, height, width = conv.weight.shape
         if conv.groups > 1:
             return cls(conv.groups, 1)
+        largest = min(
+            _LARGEST_BLOCK, max(_FREE_ENTRIES, conv.weight.size) // (depth * height * width)
+        )
         count = -(-depth // max(1, largest // (height * width)))
         return cls(count, -(-depth // count))
 
@@ -38,10 +45,10 @@ class Blocks:
 class PatchCovariance:
     """The covariance of a random choice of the patches that one convolution reads."""
 
-    def __init__(self, conv: Conv, seen: Statistics, block_size: int) -> None:
-        self.window, self.blocks = conv.window, Blocks.of(conv, block_size)
+    def __init__(self, conv: Conv, seen: Statistics) -> None:
+        self.window, self.blocks = conv.window, Blocks.of(conv)
         width = np.maximum(seen.high, 0) - np.minimum(seen.low, 0)
-        self.mean, self.unit = seen.mean, np.where(width > 1e-20, width, 1) / 255
+        self.mean, self.unit = seen.mean, np.maximum(width, 1e-20) / 255
         self.products: Array = np.zeros((), np.float32)
         self.count = 0
 
@@ -53,11 +60,11 @@ class PatchCovariance:
         self.products = products
         self.count += patches.shape[2]
 
-    def covariance(self, scale: Array) -> Array:
+    def covariance(self, scale: Array, blocks: slice) -> Array:
         """(blocks, elements, elements), in codes of the channels' `scale`."""
         taps = self.window.kernel[0] * self.window.kernel[1]
-        units = self.blocks.split((self.unit / scale)[:, None, None].repeat(taps, axis=1))
-        return np.asarray(self.products * (units / self.count) * units.swapaxes(1, 2))
+        units = self.blocks.split((self.unit / scale)[:, None, None].repeat(taps, axis=1))[blocks]
+        return np.asarray(self.products[blocks] * (units / self.count) * units.swapaxes(1, 2))
 
     def _choose(self, x: Array, random: np.random.Generator) -> Array:
         """(channels, taps, patches) from an NCHW tensor."""

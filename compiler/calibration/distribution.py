@@ -30,13 +30,17 @@ class Distribution:
         nearby = x[image, :, (row + _PAIR_DISTANCE) % height, (column + _PAIR_DISTANCE) % width]
         self.pairs.append(np.stack([x[image, :, row, column], nearby]))
 
-        start = np.where(self.peak > 0, LEAST_SHARE * self.peak, np.inf).astype(np.float32)
+        start = np.where(self.peak > 1e-30, LEAST_SHARE * self.peak, np.inf).astype(np.float32)
         high = np.flatnonzero(x > start[:, None, None])
         channel = high // (height * width) % channels
         share = (x.ravel()[high] / self.peak[channel] - LEAST_SHARE) / (1 - LEAST_SHARE)
         cell = channel * _BINS + (share * _BINS).clip(0, _BINS - 1).astype(np.intp)
         self.counts += np.bincount(cell, minlength=self.counts.size).reshape(-1, _BINS)
         self.elements += x.size // channels
+
+    @property
+    def variance(self) -> Array:
+        return np.asarray(np.concatenate(self.pairs, axis=1).var(axis=(0, 1), dtype=np.float64))
 
     def errors(self, candidates: list[Quantization], margin: Array) -> Array:
         """The weighted mean square error for each candidate and channel."""

@@ -9,6 +9,8 @@ import numpy as np
 from axfuse.ir.types import Array
 
 _COMPARED = 8
+# Where samples are held out, one in this many is, up to this number.
+_HOLDOUT_PERIOD, _MOST_HELD_OUT = 4, 16
 
 
 @dataclass(frozen=True)
@@ -16,18 +18,11 @@ class Effort:
     samples: int
     memory: int
     """The most bytes that the kept samples take, unless one alone is larger."""
-    block_size: int
-    """The most weights that make up for each other's rounding."""
-    clipping_depths: tuple[float, ...] = (1 / 3,)
-    """How far into the network peaks may be clipped. Of several, the one that errs least wins."""
-    holdout: int = 0
-    """How many of the kept samples are set aside to measure that error."""
+    goal_db: float
+    """The signal to noise below which `precision="auto"` widens tensors."""
 
 
-EFFORTS = {
-    "default": Effort(32, 2**27, 576),
-    "high": Effort(64, 2**29, 576, (1 / 3, 0, 1 / 24, 1 / 12, 1 / 6), holdout=24),
-}
+EFFORTS = {"default": Effort(32, 2**27, 20.0), "high": Effort(64, 2**29, 30.0)}
 
 
 @dataclass(eq=False)
@@ -35,6 +30,9 @@ class SampleReservoir:
     """A seeded, bounded choice from a stream, in which every sample has the same chance."""
 
     effort: Effort
+    holds_out: bool = False
+    """Whether to set samples aside, so that the error is measured on some that nothing fits."""
+    held_out: list[list[Array]] = field(default_factory=list)
     input_ranges: dict[str, list[float]] = field(default_factory=dict)
     """The lowest and highest element of each numeric input, in the whole stream."""
     samples: list[list[Array]] = field(default_factory=list)
@@ -42,13 +40,9 @@ class SampleReservoir:
     random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
     @property
-    def fit_samples(self) -> list[list[Array]]:
-        return self.samples[min(self.effort.holdout, len(self.samples) // 2) :]
-
-    @property
-    def holdout(self) -> list[list[Array]]:
-        """The samples that measure the error. If none is set aside, some of the others do."""
-        return self.samples[: -len(self.fit_samples)] or self.samples[:_COMPARED]
+    def compared(self) -> list[list[Array]]:
+        """The samples that measure the error."""
+        return self.held_out or self.samples[:_COMPARED]
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -56,13 +50,19 @@ class SampleReservoir:
         ranges = {"input_ranges": self.input_ranges} if self.offered else {}
         return ranges | {"calibration_samples": self.offered}
 
-    def offer(self, sample: Mapping[str, Array]) -> None:
+    def offer(self, sample: Mapping[str, Array]) -> bool:
+        """Whether the sample is one to fit the scales to."""
         for name, x in sample.items():
             if x.size and x.dtype.kind in "fiu":
                 ends = [float(x.min()), float(x.max()), *self.input_ranges.get(name, ())]
                 self.input_ranges[name] = [min(ends), max(ends)]
         self.offered += 1
+        is_due = self.offered % _HOLDOUT_PERIOD == 0 and len(self.held_out) < _MOST_HELD_OUT
+        if self.holds_out and is_due:
+            self.held_out.append(list(sample.values()))
+            return False
         self.keep(list(sample.values()))
+        return True
 
     def keep(self, inputs: list[Array]) -> None:
         size = sum(x.nbytes for x in inputs) + 1

@@ -9,6 +9,7 @@ from axfuse.ir.types import Array
 
 PIXEL_STEPS = (1 / 255, 1.0)
 """The steps of an 8-bit image that is scaled to 0..1, and to 0..255."""
+_PIXELS = (0, 2, 3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +27,9 @@ class Statistics:
     @classmethod
     def of(cls, x: Array, pixel_steps: tuple[float, ...] = ()) -> Self:
         with np.errstate(all="ignore"):
-            reduced = (f(x, axis=(0, 2, 3)).astype(np.float64) for f in (np.min, np.max, np.sum))
-            low, high, total = reduced
+            low, high, total = (f(x, _PIXELS).astype(np.float64) for f in (np.min, np.max, np.sum))
+            if not np.isfinite(total).all():  # float64 is slower, and holds any sum of float32.
+                total = x.sum(_PIXELS, np.float64)
             fitting = tuple(step for step in pixel_steps if _are_bytes(x / step))
         return cls(low, high, total, x.size // x.shape[1], fitting)
 
@@ -43,6 +45,14 @@ class Statistics:
     @property
     def mean(self) -> Array:
         return self.total / self.count
+
+    @property
+    def peak(self) -> float:
+        return float(max(-self.low.min(), self.high.max()))
+
+    def shifted(self, offset: Array) -> Self:
+        total = self.total + self.count * offset
+        return type(self)(self.low + offset, self.high + offset, total, self.count)
 
     @property
     def is_constant(self) -> bool:

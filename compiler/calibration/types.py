@@ -1,12 +1,15 @@
 """The type of a float tensor that calibration has observed."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from axfuse.compiler.calibration.distribution import Distribution
 from axfuse.compiler.calibration.statistics import Statistics
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.region import retyped
-from axfuse.ir.types import Array, TensorType, span
+from axfuse.ir.types import INT8, Array, TensorType, span
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +18,8 @@ class CalibratedType(TensorType):
     distribution: Distribution | None = None
     logits: Array | None = field(default=None, compare=False)
     """Marks the channels that nothing but a Sigmoid reads."""
+    codes: np.dtype[Any] = INT8
+    """The dtype that it will be rounded to."""
 
     def in_full(self) -> str:
         return f"{super().in_full()} in {span(self.statistics.low, self.statistics.high)}"

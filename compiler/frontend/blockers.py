@@ -1,6 +1,6 @@
 """Finds all that makes a static graph impossible, and says how to rewrite each."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from axfuse.ir.dialects.onnx import protos
 from axfuse.ir.dialects.onnx.control import MOST_TRIPS
@@ -32,6 +32,8 @@ _CONTROL_FLOW = {
         "at most); run a fixed number of trips, into a fixed-size buffer with validity flags"
     ),
 }
+# How many of their first inputs decide what they do.
+_CONTROLS = {"If": 1, "Loop": 2}
 _COMPLEX = "it has a complex dtype; use two float tensors, for the real and the imaginary part"
 
 # A product with fewer weights than this converts coordinates, and is no layer.
@@ -53,7 +55,8 @@ def data_dependent(graph: Graph) -> dict[Node, str]:
             values[x] for x in deciding_inputs(proto) if _constant(graph, values[x]) is None
         ]
         if proto.op_type in _CONTROL_FLOW:
-            found[node] = _CONTROL_FLOW[proto.op_type]
+            controls = [values[x] for x in proto.input[: _CONTROLS[proto.op_type]] if x]
+            found[node] = _pinning(graph, controls) or _CONTROL_FLOW[proto.op_type]
         elif all(value.type.is_static for value in node.outputs):
             continue
         elif deciding and proto.op_type in SELECTING:
@@ -93,6 +96,20 @@ def require_runnable(regions: Graph) -> Graph:
                     "export the model with operators and dtypes that onnxruntime has"
                 ) from error
     return regions
+
+
+def _pinning(graph: Graph, controls: Sequence[Value]) -> str:
+    """The remedy, if the controls depend on nothing but inputs that are single numbers."""
+    ahead = upstream(graph, [graph.producers[x] for x in controls if x in graph.producers])
+    read = {*controls, *(x for node in ahead for x in node.inputs)}
+    inputs = [x for x in graph.inputs if x in read]
+    if not inputs or not all(x.type.is_static and x.type.size == 1 for x in inputs):
+        return ""
+    flags = " ".join(f"--input-value {x.name}=..." for x in inputs)
+    entries = ", ".join(f"{x.name!r}: ..." for x in inputs)
+    return (
+        f"its control flow depends on an input; pin it with {flags} or input_values={{{entries}}}"
+    )
 
 
 def _problems(graph: Graph, dynamic: Mapping[Node, str]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from onnx import ModelProto
 
 from axfuse.compiler.config import CompilerConfig
+from axfuse.ir.dialects.onnx.pinning import pinned
 from axfuse.ir.dialects.onnx.protos import external_tensors, nested_nodes
 from axfuse.ir.dialects.onnx.reader import fixed_shapes, from_onnx, inputs_of
 from axfuse.ir.dialects.onnx.storage import with_plain_storage
@@ -34,7 +35,7 @@ class TorchModel(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class OnnxSource:
-    """The float reference: the user's model once their ONNX passes have run and it is cut."""
+    """The float reference: the user's model after their ONNX passes, cut and pinned."""
 
     proto: ModelProto
     name: str = ""
@@ -68,9 +69,8 @@ def open_source(model: SourceModel, config: CompilerConfig) -> OnnxSource:
 
         proto = run_onnx_passes(proto, config.onnx_passes, log)
         proto = cut(proto, config.outputs) if config.outputs else proto
-    return OnnxSource(
-        proto, as_text(Path(model).stem) if isinstance(model, str | PathLike) else "", log
-    )
+    name = as_text(Path(model).stem) if isinstance(model, str | PathLike) else ""
+    return OnnxSource(pinned(proto, config.input_values), name, log)
 
 
 def _load(model: SourceModel) -> ModelProto:

@@ -14,6 +14,7 @@ from axfuse.ir.operator import Operator
 # erf(x) is within 0.00004 of tanh(x * polynomial(x²)) up to the limit, and 1 from there on.
 _ERF_COEFFICIENTS = (1.12814337, 0.10408122, -0.00178649)
 _ERF_LIMIT = 4.0
+_EXPONENT_BITS = 12
 
 
 def express(operator: Operator, inputs: Sequence[Term], channels: int) -> Term:
@@ -36,7 +37,15 @@ def _min(a: Any, b: Any) -> Term:
 
 
 def _power(x: Term, exponent: Constant) -> Term:
-    return math.prod([x] * (int(np.max(exponent)) - 1), start=x)
+    """Each binary digit of the exponent's fraction is a repeated square root."""
+    if (power := float(np.max(exponent))) < 0:
+        return 1.0 / _power(x, -power)
+    whole, fraction = divmod(round(power * 2**_EXPONENT_BITS), 2**_EXPONENT_BITS)
+    factors, root = [x] * whole, x
+    for digit in f"{fraction:0{_EXPONENT_BITS}b}".rstrip("0"):
+        root = root.sqrt()
+        factors += [root] * int(digit)
+    return math.prod(factors[1:], start=factors[0]) if factors else x * 0.0 + 1.0
 
 
 def _leaky(x: Term | Constant, alpha: Term | Constant) -> Any:
@@ -107,6 +116,8 @@ _BINARY: Mapping[type[Operator], Callable[[Any, Any], Term]] = {
 _UNARY: Mapping[type[Operator], Callable[..., Term]] = {
     pointwise.Neg: python.neg,
     pointwise.Abs: lambda x: x.max(-x),
+    pointwise.Exp: Term.exp,
+    pointwise.Sqrt: Term.sqrt,
     pointwise.Relu: lambda x: x.max(0.0),
     pointwise.LeakyRelu: _leaky,
     pointwise.Elu: lambda x, alpha: x.max(0.0) + alpha * (x.min(0.0).exp() - 1.0),

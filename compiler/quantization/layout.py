@@ -10,6 +10,7 @@ from axfuse.compiler.stages import stages_of
 from axfuse.ir.dialects.device import layers
 from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo, add_segment
 from axfuse.ir.dialects.onnx.host import HostSegment
+from axfuse.ir.dialects.tensor.composite import expanded
 from axfuse.ir.graph import Builder, Graph, Value
 from axfuse.ir.region import flatten
 from axfuse.ir.types import Padding
@@ -23,7 +24,7 @@ def lay_out(graph: Graph, target: Target, output_names: tuple[str, ...]) -> Grap
     for node in graph.nodes:
         region = node.operator
         if isinstance(region, HostRegion):
-            host = HostSegment(region.graph, name=region.name)
+            host = HostSegment(expanded(region.graph), name=region.name)
             builder.nodes.append(replace(node, operator=host))
             continue
         assert isinstance(region, DeviceRegion)
@@ -102,5 +103,7 @@ def _info(name: str, value: Value, padding: Padding) -> TensorInfo:
     shape = tuple(size + sum(pads) for size, pads in zip(value.type.dims, padding, strict=True))
     scale, zero_point = scales_of(value).scale, scales_of(value).zero_point
     if np.all(scale == scale[0]) and np.all(zero_point == zero_point[0]):
-        return TensorInfo(name, shape, padding, float(scale[0]), int(zero_point[0]))
-    return TensorInfo(name, shape, padding, scale, zero_point)
+        return TensorInfo(
+            name, shape, padding, float(scale[0]), int(zero_point[0]), zero_point.dtype
+        )
+    return TensorInfo(name, shape, padding, scale, zero_point, zero_point.dtype)

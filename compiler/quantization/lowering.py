@@ -7,25 +7,23 @@ from functools import singledispatchmethod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from axfuse.compiler.calibration.types import statistics
 from axfuse.compiler.quantization.activations import express
 from axfuse.compiler.quantization.ranges import scales_of
 from axfuse.compiler.quantization.terms import Steps, Term
 from axfuse.compiler.quantization.transposed import as_blockwise
-from axfuse.compiler.quantization.weights import Weights, kept_weights, quantize_weights
 from axfuse.compiler.stages import Stage, map_stages
-from axfuse.ir.dialects.device import layers
+from axfuse.ir.dialects.device import indexing, layers, products, reductions
 from axfuse.ir.dialects.device.formula import Formula
-from axfuse.ir.dialects.tensor import movement, spatial
+from axfuse.ir.dialects.tensor import channelwise, movement, pointwise, spatial
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.operator import Operator
 from axfuse.ir.types import Array, Quantization, TensorType
 
 
-def lower(graph: Graph, keep_weights: bool) -> Graph:
-    """Gives each stage its `program`. With `keep_weights`, they were quantized before."""
-    return map_stages(graph, lambda x: replace(x, program=_Lowering(x, keep_weights).program()))
+def lower(graph: Graph) -> Graph:
+    """Gives each stage its `program`."""
+    return map_stages(graph, lambda x: replace(x, program=_Lowering(x).program()))
 
 
 def code_type(value: Value) -> TensorType:
@@ -37,9 +35,8 @@ def code_type(value: Value) -> TensorType:
 class _Lowering:
     """Its methods take and give NHWC tensors of codes."""
 
-    def __init__(self, stage: Stage, keep_weights: bool) -> None:
-        self.stage, self.keep_weights = stage, keep_weights
-        self.builder = Builder()
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.builder = stage, Builder()
 
     def program(self) -> Graph:
         stage = self.stage
@@ -62,7 +59,8 @@ class _Lowering:
 
     @_head.register
     def _conv(self, conv: spatial.Conv, x: Value, *others: Value) -> Value:
-        weights = self._weights(conv, x)
+        weights = self.stage.weights
+        assert weights
         steps = Steps(1 + len(others))
         terms = [Term(steps, 0, weights.scale)]
         terms += [_real(other, steps, register) for register, other in enumerate(others, 1)]
@@ -72,15 +70,6 @@ class _Lowering:
             weights.weight, weights.bias, zero_point, conv.window, formula, depthwise
         )
         return self._add(layer, x, *others)
-
-    def _weights(self, conv: spatial.Conv, x: Value) -> Weights:
-        if self.keep_weights or not self.stage.covariance:
-            return kept_weights(conv, scales_of(x).scale)
-        inside = np.empty(conv.window.kernel)
-        for i, j, tap in conv.window.taps(np.ones((1, *_extent(x), 1))):
-            inside[i, j] = tap.mean()
-        mean = inside[..., None] * statistics(self.stage.inputs[0]).mean
-        return quantize_weights(conv, scales_of(x).scale, mean, self.stage.covariance)
 
     @_head.register
     def _transposed(self, operator: spatial.ConvTranspose, x: Value) -> Value:
@@ -128,13 +117,65 @@ class _Lowering:
 
     @_head.register
     def _pad(self, pad: spatial.Pad, x: Value) -> Value:
-        if (wider := scales_of(self.stage.output)) != scales_of(x):
-            x = self._add(layers.Map(_real(x).rounded(wider)), x)
+        x = self._requantized(x, scales_of(self.stage.output))
         rows, columns = (
             np.pad(np.arange(size), pad.pads[axis::2], constant_values=-1)
             for axis, size in enumerate(_extent(x))
         )
         return self._sample(x, rows, columns, pad.value)
+
+    @_head.register
+    def _rearrange(self, move: channelwise.Rearrange, x: Value) -> Value:
+        given, wanted = scales_of(x), scales_of(self.stage.output)
+        scale, zero_point = given.scale.copy(), given.zero_point.copy()
+        scale[move.sources], zero_point[move.sources] = wanted.scale, wanted.zero_point
+        x = self._requantized(x, Quantization(scale, zero_point))
+        if lines := move.rows_and_columns(_extent(x)[1]):
+            return self._sample(x, *lines)
+        layer = indexing.Gather(_whole(move.pixels), _whole(move.channels), wanted.zero_point)
+        return self._add(layer, x)
+
+    @_head.register
+    def _constant(self, constant: pointwise.Constant) -> Value:
+        codes = scales_of(self.stage.output).quantize(constant.value[0].transpose(1, 2, 0))
+        return self._add(indexing.Constant(codes, len(constant.value)))
+
+    @_head.register
+    def _norm(self, norm: channelwise.ChannelNorm, x: Value) -> Value:
+        settings = norm.groups, norm.spatial, norm.centered, norm.epsilon
+        return self._add(reductions.Normalize.of(scales_of(x), *settings, self._of_real()), x)
+
+    @_head.register
+    def _reduce(self, reduce: channelwise.ChannelReduce, x: Value) -> Value:
+        layer = reductions.Reduce.of(scales_of(x), reduce.function, reduce.groups, self._of_real())
+        return self._add(layer, x)
+
+    @_head.register
+    def _softmax(self, softmax: channelwise.ChannelSoftmax, x: Value, *mask: Value) -> Value:
+        settings = softmax.groups, softmax.bias, next(map(scales_of, mask), None)
+        return self._add(reductions.Softmax.of(scales_of(x), *settings, self._of_real()), x, *mask)
+
+    @_head.register
+    def _product(self, product: channelwise.PixelProduct, a: Value, b: Value) -> Value:
+        layer = products.MatMul.of(scales_of(a), scales_of(b), product.groups, self._of_real())
+        return self._add(layer, a, b)
+
+    @_head.register
+    def _attention(self, attention: channelwise.PixelAttention, *inputs: Value) -> Value:
+        q, k, v, *mask = map(scales_of, inputs)
+        settings = attention.heads, attention.factor, attention.bias, next(iter(mask), None)
+        return self._add(products.Attention.of(q, k, v, *settings, self._of_real()), *inputs)
+
+    def _requantized(self, x: Value, grid: Quantization) -> Value:
+        return (
+            x
+            if grid == scales_of(x)
+            else self._add(layers.Map(_real(x).rounded(grid)), x, grid=grid)
+        )
+
+    def _of_real(self) -> Formula:
+        """For a layer that hands its formula a real number."""
+        return self._formula([Term(Steps(1), 0)])
 
     def _sample(self, x: Value, rows: Array, columns: Array, fill: float = 0.0) -> Value:
         if all(map(np.array_equal, (rows, columns), map(np.arange, _extent(x)))):
@@ -156,10 +197,10 @@ class _Lowering:
             np.resize(result.scale, channels), np.resize(result.zero_point, channels)
         )
 
-    def _add(self, layer: layers.Layer, *inputs: Value) -> Value:
-        """Append a layer whose codes have the scales of the stage's result."""
+    def _add(self, layer: layers.Layer, *inputs: Value, grid: Quantization | None = None) -> Value:
+        """Append a layer whose codes lie on `grid`, or on that of the stage's result."""
         (type,) = layer.infer(*(x.type for x in inputs))
-        result = Value(replace(type, quantization=self._scales(type.dims[3])))
+        result = Value(replace(type, quantization=grid or self._scales(type.dims[3])))
         self.builder.nodes.append(Node(replace(layer, name=self.stage.name), inputs, (result,)))
         return result
 

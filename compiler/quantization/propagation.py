@@ -6,9 +6,10 @@ import numpy as np
 
 from axfuse.compiler.quantization.ranges import Range, scales_of, with_scales
 from axfuse.compiler.stages import Stage, rounded, stages_of
+from axfuse.ir.dialects.tensor.channelwise import Rearrange
 from axfuse.ir.dialects.tensor.spatial import Pad
 from axfuse.ir.graph import Graph, Value
-from axfuse.ir.types import Quantization
+from axfuse.ir.types import Array, Quantization
 from axfuse.passes.partition import DeviceRegion
 
 
@@ -33,12 +34,23 @@ def propagate_scales(graph: Graph) -> Graph:
 
 
 def _kept(stage: Stage, inputs: list[Quantization]) -> Quantization:
-    kept = Quantization(
-        stage.move_channels(*(x.scale for x in inputs)),
-        stage.move_channels(*(x.zero_point for x in inputs)),
+    given = [_admitting(stage, x) for x in inputs]
+    return Quantization(
+        stage.move_channels(*(x.scale for x in given)),
+        stage.move_channels(*(x.zero_point for x in given)),
     )
-    if isinstance(pad := stage.graph.nodes[0].operator, Pad):
-        low, high = (kept.dequantize(np.array(code)) for code in (-128, 127))
-        if np.any((pad.value < low) | (pad.value > high)):
-            return Range(np.minimum(low, pad.value), np.maximum(high, pad.value)).quantization()
-    return kept
+
+
+def _admitting(stage: Stage, grid: Quantization) -> Quantization:
+    """The input's grid, or a coarser one if the stage's result cannot be held on that."""
+    held = Range.of(grid)
+    match stage.graph.nodes[0].operator:
+        case Pad(value=value) if np.any((value < held.low) | (value > held.high)):
+            return held.hull(Range(np.array(value), np.array(value))).quantization(grid.dtype)
+        case Rearrange(sources=sources) if not _are_alike(grid, sources):
+            return held.tied(sources).quantization(grid.dtype)
+    return grid
+
+
+def _are_alike(grid: Quantization, columns: Array) -> bool:
+    return all((x[columns] == x[columns[0]]).all() for x in (grid.scale, grid.zero_point))

@@ -10,10 +10,14 @@ from typing import TypeAlias
 import numpy as np
 
 from axfuse.ir.dialects.device.formula import Formula, Step
-from axfuse.ir.types import Array, Quantization
+from axfuse.ir.types import Array, Quantization, code_range
 
 Constant: TypeAlias = float | Array
 """A number, or a vector with one entry for each channel."""
+
+# A scale stays pending only within this factor of 1, so that float32 holds the ratio of any two.
+_FARTHEST_SCALE = 1e15
+_FLOAT32 = np.finfo(np.float32)
 
 
 class Steps:
@@ -70,7 +74,7 @@ class Term:
         if self._is_quotient and not other._is_quotient:
             return other * self
         a = self._proportional()
-        if other._is_quotient:
+        if other._is_quotient and _is_moderate(np.abs(other.scale)):
             quotient = self.steps.emit("div", a.register, other.register)
             return Term(self.steps, quotient, a.scale * other.scale)
         # One factor is taken at its real size, so that powers of integer sums cannot overflow.
@@ -97,6 +101,9 @@ class Term:
     def exp(self) -> "Term":
         return Term(self.steps, self.steps.emit("exp2", (self * np.log2(np.e))._computed()))
 
+    def sqrt(self) -> "Term":
+        return Term(self.steps, self.steps.emit("sqrt", self.clip(low=0.0)._computed()))
+
     def clip(self, low: Constant = -np.inf, high: Constant = np.inf) -> "Term":
         return replace(self, low=np.clip(self.low, low, high), high=np.clip(self.high, low, high))
 
@@ -109,14 +116,15 @@ class Term:
     def rounded(self, quantization: Quantization) -> Formula:
         """The formula that gives this term's codes."""
         codes = self / quantization.scale.astype(np.float64) + quantization.zero_point.astype(float)
-        # Every formula ends by clamping to int8, which does the work of bounds at those codes.
-        low = np.where(codes.low < -127.5, -np.inf, codes.low)
-        high = np.where(codes.high > 126.5, np.inf, codes.high)
+        # Every formula ends by clamping to its dtype, which does the work of bounds at those codes.
+        lowest, highest = code_range(quantization.dtype)
+        low = np.where(codes.low < lowest + 0.5, -np.inf, codes.low)
+        high = np.where(codes.high > highest - 0.5, np.inf, codes.high)
         result = replace(codes, low=low, high=high)._computed()
         written = self.steps.written
         if result != self.steps.inputs + len(written) - 1:
             written.append(Step("add", (result, _vector(0.0))))
-        return Formula(tuple(written))
+        return Formula(tuple(written), quantization.dtype)
 
     @property
     def _is_quotient(self) -> bool:
@@ -141,13 +149,13 @@ class Term:
 
     def _affine(self) -> "Term":
         """The same number with only a positive scale and an offset pending."""
-        if self.inverted or not np.all(np.greater(self.scale, 0)):
+        if self.inverted or not _is_moderate(self.scale):
             return Term(self.steps, (self - self.offset)._computed(), 1.0, self.offset)
         return Term(self.steps, self._in_units_of(self), self.scale, self.offset)
 
     def _proportional(self) -> "Term":
         """The same number with only a scale pending."""
-        if self.inverted or not np.all(self.scale):
+        if self.inverted or not _is_moderate(np.abs(self.scale)):
             return Term(self.steps, self._computed())
         return Term(self.steps, (self / self.scale)._computed(), self.scale)
 
@@ -160,8 +168,13 @@ class Term:
         return replace(a, register=self.steps.emit(operation, a.register, other._in_units_of(a)))
 
 
+def _is_moderate(scale: Constant) -> bool:
+    return bool(np.all((scale > 1 / _FARTHEST_SCALE) & (scale < _FARTHEST_SCALE)))
+
+
 def _vector(constant: Constant) -> Array:
-    """A step's constant, with one entry if all channels agree."""
-    with np.errstate(over="ignore"):
-        vector = np.array(constant, np.float32).ravel()
+    """A step's constant, with one entry if all channels agree. Denormals are slow, and become 0."""
+    exact = np.ravel(constant)
+    held = np.where(np.isinf(exact), exact, exact.clip(_FLOAT32.min, _FLOAT32.max))
+    vector = np.where(np.abs(held) < _FLOAT32.tiny, 0, held).astype(np.float32)
     return vector[:1] if np.all(vector == vector[0]) else vector

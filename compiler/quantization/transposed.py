@@ -6,6 +6,7 @@ import numpy as np
 
 from axfuse.ir.dialects.tensor.spatial import Conv, ConvTranspose
 from axfuse.ir.dialects.tensor.windows import Window
+from axfuse.ir.types import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,6 +15,14 @@ class Blockwise:
     """Its output channels are (block row, block column, channel). A block is one stride."""
     corner: tuple[int, int]
     """Where the wanted result starts, once the blocks are laid side by side."""
+    block: tuple[int, int]
+
+    def unfolded(self, y: Array, height: int, width: int) -> Array:
+        """The transposed convolution's result of this size, from that of `conv`."""
+        (batch, _, rows, columns), (top, left) = y.shape, self.corner
+        blocks = y.reshape(batch, *self.block, -1, rows, columns).transpose(0, 3, 4, 1, 5, 2)
+        whole = blocks.reshape(batch, -1, rows * self.block[0], columns * self.block[1])
+        return whole[:, :, top : top + height, left : left + width]
 
 
 def as_blockwise(operator: ConvTranspose, channels: int, height: int, width: int) -> Blockwise:
@@ -35,4 +44,4 @@ def as_blockwise(operator: ConvTranspose, channels: int, height: int, width: int
     after = np.maximum(-(-(cut + wanted) // strides) - (height, width), 0)
     plain = Window(tuple(taps.tolist()), pads=(*before.tolist(), *after.tolist()))
     conv = Conv(weight, np.tile(operator.bias, strides.prod()), plain, name=operator.name)
-    return Blockwise(conv, tuple((cut - skipped * strides).tolist()))
+    return Blockwise(conv, tuple((cut - skipped * strides).tolist()), window.strides)

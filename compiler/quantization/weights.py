@@ -1,60 +1,81 @@
 """A float convolution's weights and bias as integers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from axfuse.compiler.calibration.covariance import PatchCovariance
-from axfuse.compiler.quantization.gptq import STRAY, round_weights
-from axfuse.ir.dialects.device.layers import INT32_MAX
+from axfuse.compiler.quantization.gptq import STRAY, compensated
+from axfuse.ir.dialects.device.layers import INT32_MAX, WIDE_SUM_MAX
 from axfuse.ir.dialects.tensor.spatial import Conv
 from axfuse.ir.errors import CompileError
-from axfuse.ir.types import Array
+from axfuse.ir.types import INT8, Array, Codes, Quantization, code_range
+
+# A channel whose unit would be smaller than this is dead, and all its weights round to 0.
+_SMALLEST_UNIT = 1e-36
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
     """Laid out as the device's `Conv` takes them."""
 
-    weight: NDArray[np.int8]
-    bias: NDArray[np.int32]
+    weight: Codes
+    bias: NDArray[np.int32 | np.int64]
     scale: NDArray[np.float64]
     """What one unit of each output channel's sum is worth."""
 
+    def error(self, conv: Conv, x: Quantization) -> Conv:
+        """The convolution that gives what rounding has added to the result of `conv`."""
+        real = self.weight * self.scale[:, None, None, None] / _input_units(conv, x)
+        weight = real.transpose(0, 3, 1, 2) - conv.weight
+        return replace(conv, weight=weight, bias=self.bias * self.scale - conv.bias)
+
 
 def quantize_weights(
-    conv: Conv, input_scale: Array, input_mean: Array, patches: PatchCovariance
+    conv: Conv, x: Quantization, dtype: np.dtype[Any], mean: Array, patches: PatchCovariance
 ) -> Weights:
-    """Symmetric weights for each output channel, with the input's scales folded in.
+    """Symmetric weights for each output channel, with the scales of the input `x` folded in.
 
-    `input_mean` is (height, width, in): the mean of what each position of the kernel reads.
+    `mean` is (height, width, in): the mean of what each position of the kernel reads.
     The bias makes up for what rounding the weights adds to the mean of the result.
     """
-    _require_finite(conv)
-    mean_code = input_mean / input_scale
-    units = input_scale
+    exact = _folded(conv, x)
+    scale = _scale(exact, conv.bias, x.dtype, dtype)
+    exact /= scale[:, None, None, None]
+    weight = compensated(exact, patches, x.scale) if dtype == INT8 else np.rint(exact)
+    mean_code = (mean / x.scale).clip(-_span(x.dtype), _span(x.dtype))
     if conv.groups > 1:
-        units = input_scale[:, None, None, None]
         mean_code = mean_code.transpose(2, 0, 1)[..., None]
-    folded = conv.weight.transpose(0, 2, 3, 1).astype(np.float64) * units
-    scale = _scale(np.abs(folded).reshape(len(folded), -1), conv.bias.astype(np.float64))
-    exact = folded / scale[:, None, None, None]
-    weight = round_weights(exact, patches, input_scale)
-    drift = ((weight - exact) * mean_code.clip(-255, 255)).sum(axis=(1, 2, 3))
-    bias = np.rint(conv.bias / scale - drift)
-    return Weights(np.ascontiguousarray(weight, np.int8), bias.astype(np.int32), scale)
+    exact -= weight
+    exact *= mean_code
+    return _stored(weight, conv.bias / scale + exact.sum(axis=(1, 2, 3)), scale, x.dtype, dtype)
 
 
-def kept_weights(conv: Conv, input_scale: Array) -> Weights:
+def kept_weights(conv: Conv, x: Quantization) -> Weights:
     """For a layer quantized before: each channel keeps its integers, if int8 holds them."""
-    _require_finite(conv)
-    units = input_scale[:, None, None, None] if conv.groups > 1 else input_scale
-    folded = conv.weight.transpose(0, 2, 3, 1).astype(np.float64) * units
-    magnitudes = np.abs(folded).reshape(len(folded), -1)
-    scale = np.maximum(_scale(magnitudes, conv.bias.astype(np.float64)), _grid_step(magnitudes))
-    weight = np.ascontiguousarray(np.rint(folded / scale[:, None, None, None]), np.int8)
-    return Weights(weight, np.rint(conv.bias / scale).astype(np.int32), scale)
+    folded = _folded(conv, x)
+    step = _grid_step(np.abs(folded).reshape(len(folded), -1))
+    scale = np.maximum(_scale(folded, conv.bias, x.dtype, INT8), step)
+    return _stored(np.rint(folded / scale[:, None, None, None]), conv.bias / scale, scale, x.dtype)
+
+
+def _stored(
+    weight: Array, bias: Array, scale: Array, codes: np.dtype[Any], dtype: np.dtype[Any] = INT8
+) -> Weights:
+    sums = np.int32 if codes == dtype == INT8 else np.int64
+    return Weights(np.ascontiguousarray(weight, dtype), np.rint(bias).astype(sums), scale)
+
+
+def _input_units(conv: Conv, x: Quantization) -> Array:
+    return x.scale[:, None, None, None] if conv.groups > 1 else x.scale
+
+
+def _folded(conv: Conv, x: Quantization) -> Array:
+    if not (np.isfinite(conv.weight).all() and np.isfinite(conv.bias).all()):
+        raise CompileError(f"the weights of {conv.name!r} hold NaN or Inf; export the model again")
+    return np.multiply(conv.weight.transpose(0, 2, 3, 1), _input_units(conv, x), dtype=np.float64)
 
 
 def _grid_step(magnitudes: Array) -> Array:
@@ -69,15 +90,17 @@ def _grid_step(magnitudes: Array) -> Array:
     return steps
 
 
-def _require_finite(conv: Conv) -> None:
-    if not (np.isfinite(conv.weight).all() and np.isfinite(conv.bias).all()):
-        raise CompileError(f"the weights of {conv.name!r} hold NaN or Inf; export the model again")
-
-
-def _scale(magnitudes: Array, bias: Array) -> NDArray[np.float64]:
-    """The finest scale at which the weights fit int8, and every possible sum fits int32."""
+def _scale(folded: Array, bias: Array, codes: np.dtype[Any], dtype: np.dtype[Any]) -> Array:
+    """The finest scale at which the weights fit `dtype`, and no sum can overflow."""
+    magnitudes = np.abs(folded).reshape(len(folded), -1)
+    limit = INT32_MAX if codes == dtype == INT8 else WIDE_SUM_MAX
     # Each weight may stray, and correcting the bias adds that much once more.
-    room = max(INT32_MAX - 1 - 2 * 255 * STRAY * magnitudes.shape[1], INT32_MAX // 4)
-    reach = np.abs(bias) + 255 * magnitudes.sum(axis=1)
-    scale = np.maximum(magnitudes.max(axis=1) / 127, reach / room)
-    return np.where(scale > 0, scale, 1.0)
+    room = max(limit - 1 - 2 * _span(codes) * STRAY * magnitudes.shape[1], limit // 4)
+    reach = np.abs(bias) + _span(codes) * magnitudes.sum(axis=1)
+    scale = np.maximum(magnitudes.max(axis=1) / code_range(dtype)[1], reach / room)
+    return np.where(reach > _SMALLEST_UNIT, np.maximum(scale, _SMALLEST_UNIT), 1.0)
+
+
+def _span(dtype: np.dtype[Any]) -> int:
+    lowest, highest = code_range(dtype)
+    return highest - lowest

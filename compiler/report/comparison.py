@@ -12,7 +12,7 @@ from axfuse.ir.types import Array
 
 COLLAPSED_DB, EXACT_DB = 4.0, 200.0
 # Scores near 0 may be wrong many times over without harm, as on a photo with nothing in it.
-_HARMLESS_SCORE_ERROR = 0.1
+_HARMLESS_SCORE_ERROR, _UNSEEN_SCORE_ERROR = 0.1, 1e-3
 # A group that hardly varies is measured against this share of its size.
 _LEAST_VARIATION = 0.05
 # Neighbouring channels whose peaks differ by this factor hold different things.
@@ -58,9 +58,25 @@ class Reference:
             edges.update(np.cumsum([x.type.dims[axis] for x in source.inputs]).tolist())
         return cls(name, expected, axis, sorted(edges))
 
+    def direction(self, random: np.random.Generator) -> Array:
+        """A random tensor whose product with an error has the power of the groups' noise ratios."""
+        expected, shape = _by_channel(self.expected, self.axis), self.expected.shape[1:]
+        weights = np.empty(len(expected))
+        for a, b in pairwise(self.edges):
+            weights[a:b] = (
+                _signal(expected[a:b]) * expected[a:b].size / len(self.expected)
+            ) ** -0.5
+        weights = weights.reshape(-1, *[1] * (len(shape) - 1 - self.axis))
+        return np.asarray(random.standard_normal(shape) * weights, np.float32)
+
+    def overall_db(self, results: Sequence[Array]) -> float:
+        """The signal to noise of the whole output, about its mean."""
+        expected = self.expected.reshape(1, -1)
+        snr_db, largest, _ = _measure(expected, _stacked(results).reshape(1, -1))
+        return EXACT_DB if _are_scores(expected) and largest < _UNSEEN_SCORE_ERROR else snr_db
+
     def compare(self, results: Sequence[Array]) -> list[ChannelGroup]:
-        """`results` may be those of only the first samples."""
-        expected = _by_channel(self.expected[: len(results)], self.axis)
+        expected = _by_channel(self.expected, self.axis)
         actual = _by_channel(_stacked(results), self.axis)
         return [
             ChannelGroup(self.name, self.axis, a, b, *_measure(expected[a:b], actual[a:b]))
@@ -74,11 +90,15 @@ def _measure(expected: Array, actual: Array) -> tuple[float, float, bool]:
     error = np.nan_to_num(np.abs(actual[finite] - wanted), nan=1e30).clip(max=1e30)
     if not error.any():
         return EXACT_DB, 0.0, False
-    variance = _variance(np.where(finite, expected, 0).astype(np.float64))
-    signal = max(variance, _LEAST_VARIATION**2 * np.mean(wanted**2), 1e-60)
-    snr_db = float(np.clip(10 * np.log10(signal / np.mean(error**2)), -EXACT_DB, EXACT_DB))
+    ratio = _signal(expected) / np.mean(error**2)
+    snr_db = float(np.clip(10 * np.log10(ratio), -EXACT_DB, EXACT_DB))
     harmless = _are_scores(wanted) and error.max() < _HARMLESS_SCORE_ERROR
     return snr_db, float(error.max()), bool(snr_db < COLLAPSED_DB and not harmless)
+
+
+def _signal(expected: Array) -> float:
+    finite = np.where(np.isfinite(expected), expected, 0).astype(np.float64)
+    return max(_variance(finite), _LEAST_VARIATION**2 * float(np.mean(finite**2)), 1e-60)
 
 
 def _variance(channels: Array) -> float:

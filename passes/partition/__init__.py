@@ -1,7 +1,7 @@
 """Splits a float graph between the device and the host."""
 
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -12,9 +12,12 @@ from axfuse.ir.dialects.tensor.pointwise import Constant
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.region import Region
-from axfuse.passes.partition.assignment import select
+from axfuse.passes.layout import assign_layouts
+from axfuse.passes.partition.assignment import KEPT, select
 from axfuse.passes.partition.order import components, rounds, upstream
 from axfuse.passes.target import Target
+
+_CROSSES = "it brings a tensor to or from the device's layout"
 
 
 class DeviceRegion(Region):
@@ -28,17 +31,39 @@ class HostRegion(Region):
     """Why each node is not on the device. Constants have no reason."""
 
 
-def partition(graph: Graph, target: Target, keep_on_host: Sequence[str] = ()) -> Graph:
-    """Puts each node in a `HostRegion` or a `DeviceRegion`. `keep_on_host` has names or globs."""
+def partition(
+    graph: Graph,
+    target: Target,
+    keep_on_host: Sequence[str] = (),
+    evicted: Mapping[str, str] | None = None,
+) -> Graph:
+    """Puts each node in a `HostRegion` or a `DeviceRegion`, whose tensors are all NCHW.
+
+    `keep_on_host` has names or globs. `evicted` has further names, each with its reason.
+    """
     graph = graph.between(graph.inputs, graph.outputs)
-    reasons = select(graph, target, _matching(graph, keep_on_host))
-    device = {node for node in graph.nodes if node not in reasons}
+    names = {node.operator.name for node in graph.nodes}
+    barred = {
+        **(evicted or {}),
+        **dict.fromkeys(matching(names, keep_on_host, "keep_on_host"), KEPT),
+    }
+    refused = {x: barred[x.operator.name] for x in graph.nodes if x.operator.name in barred}
+    while True:
+        reasons = select(graph, target, refused)
+        layout = assign_layouts(graph, {node for node in graph.nodes if node not in reasons})
+        if not layout.failures:
+            break
+        refused |= layout.failures
+    graph, device = layout.graph, layout.device
+    reasons = {new: reasons[old] for new, old in layout.origins.items()}
     constants = {n.output: n for n in graph.nodes if isinstance(n.operator, Constant)}
     results = set(graph.outputs)
     regions = []
     for name, nodes in _groups(graph, device, constants):
         part = _extract(graph, nodes, constants, results)
-        why = tuple("" if x.outputs[0] in constants else reasons.get(x, "") for x in part.nodes)
+        why = tuple(
+            "" if x.outputs[0] in constants else reasons.get(x, _CROSSES) for x in part.nodes
+        )
         operator = HostRegion(part, why, name=name) if name else DeviceRegion(part)
         regions.append(Node(operator, part.inputs, part.outputs))
     return Graph(graph.inputs, tuple(regions), graph.outputs)
@@ -108,8 +133,9 @@ def gather_host_nodes(graph: Graph, device: Set[Node]) -> Graph:
     return Graph(graph.inputs, tuple(nodes), graph.outputs)
 
 
-def _matching(graph: Graph, patterns: Sequence[str]) -> set[Node]:
-    names = {node.operator.name for node in graph.nodes} - {""}
+def matching(given: Collection[str], patterns: Sequence[str], setting: str) -> set[str]:
+    """The node names that a setting's names or globs choose."""
+    names = set(given) - {""}
     chosen: set[str] = set()
     for pattern in patterns:
         # Names may hold brackets, which a glob would read as a set of characters.
@@ -122,18 +148,19 @@ def _matching(graph: Graph, patterns: Sequence[str]) -> set[Node]:
         if not found:
             close = ", ".join(map(repr, get_close_matches(pattern, sorted(names))))
             raise CompileError(
-                f"keep_on_host: {pattern!r} matches no node; "
+                f"{setting}: {pattern!r} matches no node; "
                 + (f"the closest names are {close}" if close else "give a node's name or a glob")
                 + " (a node that is folded into a layer goes by the layer's name)"
             )
         chosen |= found
-    return {node for node in graph.nodes if node.operator.name in chosen}
+    return chosen
 
 
 def _groups(
     graph: Graph, device: set[Node], constants: dict[Value, Node]
 ) -> list[tuple[str, list[Node]]]:
     """The segments in execution order, each with its host name, or none on the device."""
+    device = {node for node in device if node.output not in constants}
     number_of, feeding = rounds(graph, device), upstream(graph, device)
     by_round: dict[tuple[int, int], list[Node]] = defaultdict(list)
     tail = []

@@ -4,21 +4,25 @@ It starts from all that the target can run, and sends back what is better done i
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 
 from axfuse.ir.dialects.onnx.opaque import Opaque, opaque_op_type
+from axfuse.ir.dialects.tensor.composite import MaskedSoftmax, Normalize
 from axfuse.ir.dialects.tensor.movement import Concat
 from axfuse.ir.dialects.tensor.pointwise import (
+    Add,
     Constant,
     Div,
     Mul,
     Pow,
 )
-from axfuse.ir.dialects.tensor.reductions import Softmax
+from axfuse.ir.dialects.tensor.reductions import ReduceSum, Softmax
 from axfuse.ir.dialects.tensor.spatial import Conv, Spatial
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.traits import Trait
+from axfuse.passes.layout import fits_nchw
+from axfuse.passes.partition.bounds import lower_bounds
 from axfuse.passes.partition.order import (
     components,
     downstream,
@@ -33,15 +37,16 @@ KEPT = "keep_on_host names it"
 
 # A softmax or a mix of ranges is in the tail when less than this share of the work follows it.
 _TAIL_SHARE = 0.02
-# A region is trivial when it is this small beside the largest, and also does fewer than this
-# many multiplications for each element that crosses its border.
-_TRIVIAL_SHARE, _TRIVIAL_INTENSITY = 0.05, 16
+_SAFE_DIVISOR = 1 / 32
+# A round trip costs as much as this many multiplications on the host, and this many more for each
+# element that crosses. A region with this share of all the work is kept whatever it costs.
+_TRIP_COST, _ELEMENT_COST, _ESSENTIAL_SHARE = 100_000, 16, 0.05
 
 
-def select(graph: Graph, target: Target, keep_on_host: set[Node]) -> dict[Node, str]:
+def select(graph: Graph, target: Target, refused: Mapping[Node, str]) -> dict[Node, str]:
     """The nodes that stay on the host, each with its reason."""
     reasons = {node: why for node in graph.nodes if (why := _refusal(graph, node, target))}
-    reasons |= dict.fromkeys(keep_on_host, KEPT)
+    reasons |= refused
     device = {node for node in graph.nodes if node not in reasons}
 
     def send_back(nodes: Iterable[Node], reason: str) -> None:
@@ -58,7 +63,9 @@ def select(graph: Graph, target: Target, keep_on_host: set[Node]) -> dict[Node, 
         send_back(device - needed, "it feeds no layer on the device")
 
     send_back(_float_tail(graph), "it follows a softmax or a mix of ranges, which need float")
-    send_back(_before_poles(graph), "it feeds a logarithm or a divisor, which must not round to 0")
+    poles = _unsafe_poles(graph)
+    send_back(poles, "its divisor may come near 0, and int8 cannot hold such a result")
+    send_back(_before(graph, poles), "it feeds a logarithm or a divisor, which must not round to 0")
     trim()
     send_back(_trivial(graph, device), "its region has too little work to repay the transfers")
     trim()
@@ -67,14 +74,16 @@ def select(graph: Graph, target: Target, keep_on_host: set[Node]) -> dict[Node, 
 
 def _refusal(graph: Graph, node: Node, target: Target) -> str | None:
     reads_constant = any(isinstance(source.operator, Constant) for source in producers(graph, node))
-    return target.refusal(node) or ("the device holds no constant maps" if reads_constant else None)
+    is_refused = reads_constant and not target.any_layout
+    return target.refusal(node) or ("the device holds no constant maps" if is_refused else None)
 
 
 def _layers(graph: Graph, device: set[Node]) -> set[Node]:
-    """The nodes that regions grow around: convolutions, or else the best that the model has."""
+    """The nodes that regions grow around: those that multiply, or else the next best."""
     spatial = {node for node in device if isinstance(node.operator, Spatial)}
-    weighted = {node for node in spatial if node.has(Trait.HAS_WEIGHTS)}
-    return weighted or spatial or (set(device) if len(device) == len(graph.nodes) else set())
+    weighted = {node for node in device if node.macs}
+    is_all = len(device) == len(graph.nodes) and all(map(fits_nchw, device))
+    return weighted or spatial or (set(device) if is_all else set())
 
 
 class _Holds(Enum):
@@ -83,10 +92,11 @@ class _Holds(Enum):
     FEATURES = auto()
     SQUASHED = auto()
     REARRANGED = auto()
+    NORMALIZED = auto()
 
 
 def _endings(graph: Graph, device: set[Node], layers: set[Node]) -> set[Node]:
-    """Where a region may end: at a layer, or at its activation, residual sum or pool.
+    """Where a region may end: at a layer, or at its activation, residual sum, pool or norm.
 
     A squashed value is no end, since logits keep far more precision in 8 bits than probabilities.
     """
@@ -101,13 +111,21 @@ def _endings(graph: Graph, device: set[Node], layers: set[Node]) -> set[Node]:
             holds[node] = _Holds.SQUASHED
         elif node in inner:
             holds[node] = _Holds.FEATURES
-        elif given <= {_Holds.FEATURES, _Holds.REARRANGED}:
-            is_pool = node.has(Trait.REDUCES)
-            if is_pool or (node.has(Trait.POINTWISE) and given == {_Holds.FEATURES}):
+        elif given <= {_Holds.FEATURES, _Holds.REARRANGED, _Holds.NORMALIZED}:
+            is_pool = node.has(Trait.REDUCES) and isinstance(operator, Spatial)
+            is_activation = (
+                node.has(Trait.POINTWISE) and given == {_Holds.FEATURES} and fits_nchw(node)
+            )
+            is_gain = isinstance(operator, Add | Mul) and given == {_Holds.NORMALIZED}
+            if is_gain or (isinstance(operator, Normalize) and operator.centered):
+                holds[node] = _Holds.NORMALIZED
+                endings.add(node)
+            elif is_pool or (is_activation and not node.has(Trait.STRETCHES)):
                 holds[node] = _Holds.FEATURES
-                if not isinstance(operator, Pow):  # A power stretches the range.
-                    endings.add(node)
-            elif not node.has(Trait.SQUASHES):
+                endings.add(node)
+            elif is_activation and isinstance(operator, Pow):  # It is part of GELU's tanh form.
+                holds[node] = _Holds.FEATURES
+            elif not node.has(Trait.SQUASHES | Trait.STRETCHES):
                 holds[node] = _Holds.REARRANGED
         elif isinstance(operator, Mul) and given == {_Holds.FEATURES, _Holds.SQUASHED}:
             holds[node] = _Holds.FEATURES  # A gate, as in SiLU.
@@ -129,7 +147,6 @@ def _float_tail(graph: Graph) -> set[Node]:
     behind_layer = downstream(graph, layers)
     limit = _TAIL_SHARE * sum(node.macs for node in graph.nodes)
     starts = [n for n in _delicate(graph) if n in behind_layer and work_after[n] < limit]
-    # Attention's product with its values gives ordinary features again.
     modelled = {node for node in graph.nodes if not isinstance(node.operator, Opaque)}
     return downstream(graph, starts, modelled)
 
@@ -141,18 +158,27 @@ def _delicate(graph: Graph) -> Iterable[Node]:
         given = {graph.producers.get(value) in squashed for value in node.inputs}
         if node.has(Trait.SQUASHES) or (node.has(Trait.MOVES_DATA) and all(given)):
             squashed.add(node)
-        elif isinstance(operator, Softmax) or (isinstance(operator, Concat) and any(given)):
+        elif isinstance(operator, Softmax | MaskedSoftmax) or (
+            isinstance(operator, Concat) and any(given)
+        ):
             yield node
 
 
-def _before_poles(graph: Graph) -> list[Node]:
-    """The last steps to an operand that must not be 0, such as a variance and its epsilon."""
-    operands = {x for node in graph.nodes for x in _poles(node)}
+def _unsafe_poles(graph: Graph) -> list[Node]:
+    """The nodes with an operand that must not be 0, and that the structure doesn't keep from it."""
+    nodes = [node for node in graph.nodes if _poles(node)]
+    lowest = lower_bounds(graph) if nodes else {}
+    return [node for node in nodes if min(lowest[x] for x in _poles(node)) < _SAFE_DIVISOR]
+
+
+def _before(graph: Graph, poles: Iterable[Node]) -> list[Node]:
+    """The last steps to their operands, such as a variance and its epsilon."""
+    operands = {x for node in poles for x in _poles(node)}
     found = []
     for node in reversed(graph.nodes):
-        is_step = node.has(Trait.POINTWISE | Trait.MOVES_DATA | Trait.AVERAGES)
-        follows = is_step or opaque_op_type(node) == "Sqrt"
-        if follows and len(set(node.inputs)) == 1 and node.output in operands:
+        is_sum = isinstance(node.operator, ReduceSum)
+        is_step = is_sum or node.has(Trait.POINTWISE | Trait.MOVES_DATA | Trait.AVERAGES)
+        if is_step and len(set(node.inputs)) == 1 and node.output in operands:
             found.append(node)
             operands.update(node.inputs)
     return found
@@ -175,11 +201,11 @@ def _trivial(graph: Graph, device: set[Node]) -> list[Node]:
             by_round[number].append(node)
     regions = [region for nodes in by_round.values() for region in components(nodes)]
     works = [sum(node.macs for node in region) for region in regions]
-    small = _TRIVIAL_SHARE * max(works, default=0)
+    essential = min(_ESSENTIAL_SHARE * sum(works), max(works, default=0))
     return [
         node
         for region, work in zip(regions, works, strict=True)
-        if work < small and work < _TRIVIAL_INTENSITY * _traffic(region)
+        if work < min(essential, _TRIP_COST + _ELEMENT_COST * _traffic(region))
         for node in region
     ]
 

@@ -3,6 +3,7 @@
 from axfuse.passes.manager import Group, Pass
 from axfuse.passes.simplify import folding, idioms
 from axfuse.passes.simplify.cleanup import merge_duplicates, remove_dead_code
+from axfuse.passes.simplify.norms import fuse_norms
 from axfuse.passes.simplify.views import sink_views
 
 SIMPLIFICATIONS: list[Pass] = [
@@ -23,6 +24,6 @@ SIMPLIFICATIONS: list[Pass] = [
 
 
 simplify = Group(
-    "simplify", [idioms.skip_expansions, idioms.skip_softplus_guards, *SIMPLIFICATIONS]
+    "simplify", [idioms.skip_expansions, idioms.skip_softplus_guards, fuse_norms, *SIMPLIFICATIONS]
 )
 """Removes the work that no target needs."""

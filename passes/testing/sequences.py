@@ -151,7 +151,7 @@ def other_tasks(draw: st.DrawFn) -> op.Seq:
     green = op.itemgetter(0), op.itemgetter(1)
     choices: list[list[op.Operator]] = [
         [*green, op.ax_depth_map()],
-        [*green, op.decode_lprnet("abcde-")],
+        [*green, op.decode_lprnet(tuple("abcde-"))],
         [op.decode_semantic_segmentation(3), op.ax_semantic_segmentation()],
         [*green, op.itemgetter(3), op.ax_embedding(draw(_FLAGS)), op.match_gallery(gallery)],
     ]

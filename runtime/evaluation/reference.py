@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-import numpy as np
 import onnx
 
+from axfuse.ir.dialects.onnx.pinning import pinned
 from axfuse.ir.dialects.onnx.reader import inputs_of
 from axfuse.ir.model import Model
 from axfuse.ir.types import TensorType
@@ -89,22 +89,15 @@ def _as_compiled(twin: ModelOperator, model: ModelOperator) -> ModelOperator:
     if not (isinstance(twin, OnnxModel) and isinstance(model, CompiledModel)):
         return twin
     proto = onnx.load_model_from_string(twin.content)
-    is_edited = _pin(proto, model.model) | _cut(proto, model.model)
+    recorded = model.model.compilation.get("input_values", {})
+    values = {name: recorded[name] for name, _ in inputs_of(proto) if name in recorded}
+    proto = pinned(proto, values)
+    is_edited = _cut(proto, model.model) or bool(values)
     takes_one = [(x.shape or ())[:1] for x in model.signature.types] == [(1,)]
     single = for_one_photo(proto) if takes_one else proto
     if not is_edited and single is proto:
         return twin
     return OnnxModel(single.SerializeToString(), twin.provider, file=twin.file)
-
-
-def _pin(proto: onnx.ModelProto, compiled: Model) -> bool:
-    types, values = dict(inputs_of(proto)), compiled.compilation.get("input_values", {})
-    for name in (pinned := [name for name in values if name in types]):
-        value = np.asarray(values[name], types[name].dtype)
-        if types[name].is_static:
-            value = np.broadcast_to(value, types[name].dims)
-        proto.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
-    return bool(pinned)
 
 
 def _cut(proto: onnx.ModelProto, compiled: Model) -> bool:

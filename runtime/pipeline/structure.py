@@ -126,7 +126,8 @@ class ForEach(Group, wire_name="for_each"):
         self, name: str | Operator = "", /, *steps: Operator, iter: str = "input", **named: str
     ) -> None:
         if isinstance(name, Operator):
-            name, steps = "", (name, *steps)
+            steps = (name, *steps)
+        name = "" if isinstance(name, Operator) else name
         if list(named) != ([] if name else ["name"]):
             raise TypeError("for_each takes one name, first or as name=, its operators, and iter=")
         self.steps, self.name, self.iter = steps, name or named["name"], iter

@@ -8,6 +8,7 @@ import numpy as np
 
 from axfuse.ir.dialects.device.boundary import TensorInfo
 from axfuse.ir.dialects.fused.transfers import DepadDequantize
+from axfuse.ir.dialects.onnx.host import OFFSETS
 from axfuse.ir.graph import Builder, Graph, Node, Value
 from axfuse.ir.interpreter import evaluate
 from axfuse.ir.types import Array, TensorType, code_range
@@ -61,6 +62,11 @@ def _kernel_step(
         raise ValueError(
             f"{cls.__name__} would receive only the device's outputs, and this model's tail "
             f"{cause}; leave using_postamble out, or cut the model before its tail"
+        )
+    if any(step.operator.name == OFFSETS for step in default.steps):
+        raise ValueError(
+            f"{cls.__name__} would miss the large offset that the compiler took off this model's "
+            'outputs; leave using_postamble out, or compile with precision="int16"'
         )
     fused = postamble.kernel is None
     infos = [x.info if fused else _float_info(x.info) for x in default.sources]

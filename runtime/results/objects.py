@@ -154,8 +154,9 @@ class PoseObject(DetectedObject):
         return {**super().to_dict(names), "keypoints": as_plain(self.keypoints)}
 
     def _place(self, placement: Placement) -> None:
-        for part in (self.bbox, *self.keypoints):
-            part.placement = placement
+        self.bbox.placement = placement
+        for keypoint in self.keypoints:
+            keypoint.placement = placement
 
     def _paint_detail(self, canvas: Canvas, colour: Colour) -> None:
         canvas.skeleton(self.keypoints, colour)

@@ -129,7 +129,7 @@ def _as_vector(step: Operator, values: Any) -> Array:
         )
     if not np.isfinite(values).all():
         raise ValueError("the model's embedding is not finite; check its input")
-    return values.flatten()
+    return np.ravel(values).copy()
 
 
 def _unit(vectors: Array) -> Array:

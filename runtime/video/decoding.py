@@ -79,7 +79,7 @@ class Video(Reader):
                 if packet.stream is self._stream and is_whole:
                     yield packet
         except av.FFmpegError as error:
-            self._read_error = error.strerror
+            self._read_error = error.strerror or str(error)
         yield None  # It makes the decoder give the frames that it holds.
 
     def _decoded(self) -> Iterator[Any]:

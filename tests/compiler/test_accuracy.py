@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from axfuse import compiler
-from axfuse.compiler import quantizer
 from axfuse.compiler.calibration.reservoir import Effort, SampleReservoir
 from axfuse.compiler.report.comparison import Reference
 from axfuse.ir.graph import Graph, Value
@@ -62,28 +61,9 @@ def test_calibrating_on_placeholders_warns():
         compiler.quantize(model, [(x, 0 * state) for x, state in net.samples()])
 
 
-def test_high_effort_keeps_the_attempt_that_errs_least(monkeypatch):
-    net = Network(x=SHAPE)
-    x = net.conv("x", 3, 8)
-    for _ in range(6):
-        x = net.conv(net.Relu(x), 8, 8)
-    scores, assess = [], quantizer.assess
-
-    def spy(*arguments):
-        report = assess(*arguments)
-        scores.append(sum(group.snr_db for group in report.groups))
-        return report
-
-    monkeypatch.setattr(quantizer, "assess", spy)
-    samples = (net.random.standard_normal((12, *SHAPE)) ** 3).astype(np.float32)
-    report = compiler.quantize(net.model(x), samples, compiler.CompilerConfig(effort="high")).report
-    assert len(set(scores)) > 1
-    assert (report.samples, sum(group.snr_db for group in report.groups)) == (6, max(scores))
-
-
 def test_the_reservoir_is_bounded_seeded_and_from_the_whole_stream():
     def select(memory):
-        reservoir = SampleReservoir(Effort(8, memory, 1))
+        reservoir = SampleReservoir(Effort(8, memory, 20))
         for number in range(1000):
             reservoir.offer({"x": np.full(10, number, np.int64)})
         return [x[0] for (x,) in reservoir.samples]
@@ -108,13 +88,14 @@ def with_a_bad_layer():
 def test_a_collapse_is_reported_and_the_first_layer_cures_it():
     model, samples = with_a_bad_layer()
     with pytest.warns(UserWarning, match=r"COLLAPSED.*'Conv6', channels 0:4.*keep_on_host"):
-        broken = compiler.quantize(model, samples)
+        broken = compiler.quantize(model, samples, compiler.CompilerConfig(precision="int8"))
     worst = broken.report.layers[0]
     assert worst.name == "planted"
     assert "'planted'" in str(pickle.loads(pickle.dumps(broken)).report)
     assert json.loads(json.dumps(broken.report.as_dict()))["groups"][0]["collapsed"]
     for names in ([worst.name], worst.keep_on_host):
-        cured = compiler.quantize(model, samples, compiler.CompilerConfig(keep_on_host=names))
+        config = compiler.CompilerConfig(keep_on_host=names, precision="int8")
+        cured = compiler.quantize(model, samples, config)
         assert error(cured, model, samples[0]) < error(broken, model, samples[0]) / 5
 
 

@@ -100,7 +100,7 @@ def test_rewriting_keeps_results(case, batch):
 
 
 @pytest.mark.parametrize(
-    ("build", "segments"), [(pieces, 2), (contributed, 1), (shuffle, 2), (coordinates, 2)]
+    ("build", "segments"), [(pieces, 2), (contributed, 1), (shuffle, 1), (coordinates, 1)]
 )
 def test_layers_behind_host_work_reach_the_device(build, segments):
     model = model_of(build)
@@ -248,7 +248,7 @@ def test_sparse_weights(coordinates):
     assert_compiles(model)
 
 
-def test_attention_is_one_island_and_layer_norms_join_it():
+def test_attention_and_layer_norms_stay_on_the_device():
     def block(n, x):
         def linear(x, reads, writes):
             return n.Add(n.MatMul(x, n.weights(reads, writes) / reads**0.5), n.weights(writes))
@@ -263,8 +263,8 @@ def test_attention_is_one_island_and_layer_norms_join_it():
         return n.Add(x, linear(n.Gelu(linear(norm(x), 64, 256)), 256, 64))
 
     model = model_of(block, 20, (1, 16, 64))
-    assert_compiles(model, segments=3)
-    assert compiler.check(model).device_mac_share > 0.95
+    assert_compiles(model)
+    assert compiler.check(model).device_mac_share == 1
 
 
 def test_inputs_keep_their_order_and_a_swap_is_pointed_out():

@@ -138,7 +138,7 @@ def test_buffers_are_padded_for_the_device():
 def test_a_tensor_that_passes_an_island_is_rounded_once():
     net = Network(x=(1, 3, 16, 16))
     skip = net.Relu(net.conv("x", 3, 16), name="skip")
-    model = net.model(net.conv(net.Concat(skip, net.Softmax(skip, axis=2), axis=1), 32, 16))
+    model = net.model(net.conv(net.Concat(skip, net.Sin(skip), axis=1), 32, 16))
     first, second = segments_of(compiler.quantize(model, net.samples()))
     (given,), (taken,) = first.outputs, [info for info in second.inputs if info.name == "skip"]
     assert given.quantization == taken.quantization

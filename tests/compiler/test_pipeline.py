@@ -29,10 +29,13 @@ def compiled():
     model = net.model(net.Sin(net.MaxPool(net.Relu(net.conv("x", 3, 4)), kernel_shape=[2, 2])))
     data = net.random.normal(size=(4, 1, 3, 8, 8)).astype(np.float32)
     target, source = TARGETS["emulator"], from_onnx(model)
+    config, reservoir = compiler.CompilerConfig(), SampleReservoir(EFFORTS["default"])
     steps = [
-        *pipeline.placement(compiler.CompilerConfig(), target, False),
-        *pipeline.calibration([Sample("", x) for x in data], SampleReservoir(EFFORTS["default"])),
-        *pipeline.quantization(0, False),
+        *pipeline.legalization(config, target, False, []),
+        *pipeline.placement(config, target, {}),
+        *pipeline.observation([Sample("", x) for x in data], reservoir),
+        *pipeline.calibration(reservoir, True),
+        *pipeline.quantization((), {}, True, False),
         *pipeline.layout(target, source.output_names),
     ]
     graph, graphs = source.graph, {}
@@ -56,7 +59,7 @@ def test_the_graph_computes_the_model_after_every_pass(compiled):
         ("partition", "form_stages", "stage("),
         ("form_stages", "collect_ranges", " in 0.."),
         ("mark_logits", "choose_scales", "NCHW int8<scale "),
-        ("propagate_scales", "lower", "int8[1,8,8,4] NHWC int8<scale "),
+        ("round_weights", "lower", "int8[1,8,8,4] NHWC int8<scale "),
         ("lower", "lay_out", "padded"),
     ],
 )

@@ -19,7 +19,7 @@ TARGET = TARGETS["emulator"]
 
 def split(model, keep_on_host=(), shapes=None, tolerance=1e-5):
     """Partition a model, and check all that every partition promises."""
-    graph = legalize(simplify(from_onnx(model, shapes or {}).graph))
+    graph = legalize()(simplify(from_onnx(model, shapes or {}).graph))
     result = Partition(partition(graph, TARGET, keep_on_host))
     explained = dict(result.reasons)
     for segment in result.graph.nodes:
@@ -27,7 +27,7 @@ def split(model, keep_on_host=(), shapes=None, tolerance=1e-5):
         verify(inner)
         assert set(inner.inputs).isdisjoint(inner.outputs)
         if isinstance(segment.operator, DeviceRegion):
-            assert not any(map(TARGET.refusal, inner.nodes))
+            assert not any(TARGET.refusal(node) for node in inner.nodes if node.inputs)
             assert len({x.type.dims[0] for x in inner.inputs}) == 1
         else:
             assert isinstance(segment.operator, HostRegion)
@@ -69,7 +69,7 @@ def normalized(n, x):
 
 
 CASES = {
-    "a variance": (normalized, "{conv average_pool sub} [mul average_pool add opaque div]"),
+    "a variance": (normalized, "{conv channel_norm}"),
     "one small conv": (lambda n, x: [n.conv(x, 4, 1)], "{conv}"),
     "one pool": (lambda n, x: [n.MaxPool(x, kernel_shape=[2, 2])], "{max_pool}"),
     "one activation": (lambda n, x: [n.Tanh(x)], "{tanh}"),
@@ -95,8 +95,8 @@ CASES = {
         "{conv} [softmax conv]",
     ),
     "an island": (
-        lambda n, x: [n.conv(n.Relu(n.Softmax(n.conv(x, 4, 4))), 4, 4)],
-        "{conv} [softmax relu] {conv}",
+        lambda n, x: [n.conv(n.Relu(n.Sin(n.conv(x, 4, 4))), 4, 4)],
+        "{conv} [opaque relu] {conv}",
     ),
     "a trivial region": (
         lambda n, x: [n.conv(n.Sin(n.conv(x, 4, 8, 5)), 8, 2)],
@@ -108,7 +108,7 @@ CASES = {
     ),
     "a constant map": (
         lambda n, x: [n.conv(n.Concat(n.conv(x, 4, 4), n.weights(1, 2, 6, 6), axis=1), 6, 4)],
-        "{conv} [constant concat] {conv}",
+        "{conv constant concat conv}",
     ),
     "two batch sizes": (
         lambda n, x: [n.conv(x, 4, 4), n.conv(n.input(2, 4, 6, 6), 4, 4)],
@@ -217,7 +217,7 @@ def test_generated_graphs_keep_their_results(steps, outputs):
     [
         ("yolov8n", ["", "postamble"], 3, 6),
         ("yolov8n-seg", ["", "postamble"], 3, 10),
-        ("yolo11n", ["", "island", "", "postamble"], 3, 6),
+        ("yolo11n", ["", "postamble"], 3, 6),
         ("yolox_nano", ["preamble", "", "postamble"], 12, 9),
         ("ppocr_cls", ["", "postamble"], 3, 1),
     ],

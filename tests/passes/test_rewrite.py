@@ -83,7 +83,7 @@ def test_a_replacement_can_be_a_graph():
     ("body", "message"),
     [
         (lambda: 1 / 0, "rule broken failed on sigmoid: division by zero"),
-        (lambda: None, "rule broken .* returned None; return an operator or Decline"),
+        (lambda: None, "rule broken .* returned None; return an operator, a value"),
         (lambda: Reshape((2, 1)), r"rule broken .* gives float32\[2,1\] in place of float32\[2\]"),
         (Mul, "rule broken .* two operands"),
         (Sigmoid, "broken never stopped firing"),

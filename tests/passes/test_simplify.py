@@ -189,7 +189,7 @@ def test_simplify(case):
 @pytest.mark.parametrize("case", LEGALIZED)
 def test_legalize(case):
     build, expected = LEGALIZED[case]
-    graph = rewritten(build, lambda graph: legalize(simplify(graph)))
+    graph = rewritten(build, lambda graph: legalize()(simplify(graph)))
     assert kinds(graph) == expected.split()
     assert all(getattr(node.operator, "groups", 1) == 1 for node in graph.nodes)
 

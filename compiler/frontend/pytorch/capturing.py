@@ -20,13 +20,19 @@ from axfuse.ir.types import UNKNOWN, Array, TensorType
 from axfuse.runtime.models.pt2 import arguments, load_program, signature_of
 
 
-def capture(source: Any, shapes: Mapping[str, Sequence[int]], example: Sample | None) -> Any:
+def capture(
+    source: Any,
+    shapes: Mapping[str, Sequence[int]],
+    example: Sample | None,
+    pins: Mapping[str, Array],
+) -> Any:
+    """The example lacks the pinned inputs. They stay inputs here, and are pinned in ONNX."""
     if isinstance(source, torch.nn.Module):
-        program = _from_module(source, shapes, example)
+        program = _from_module(source, shapes, example, pins)
     else:
         program = _read(Path(source)) if isinstance(source, str | PathLike) else source
     check_for_inference(program)
-    return _with_fixed_shapes(program, shapes, example)
+    return _with_fixed_shapes(program, shapes, example, pins)
 
 
 def export(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = {}) -> Any:
@@ -52,13 +58,18 @@ def _read(path: Path) -> Any:
         raise CompileError(f"cannot load {path}: {error}") from error
 
 
-def _from_module(module: Any, shapes: Mapping[str, Sequence[int]], sample: Sample | None) -> Any:
+def _from_module(
+    module: Any,
+    shapes: Mapping[str, Sequence[int]],
+    sample: Sample | None,
+    pins: Mapping[str, Array],
+) -> Any:
     # Tensors that hooks derive from the weights refuse a deep copy.
     held = (x for part in module.modules() for x in vars(part).values() if torch.is_tensor(x))
     module = copy.deepcopy(module, {id(x): x.detach().clone() for x in held}).cpu()
     with suppress(NotImplementedError):  # The module of an exported program has no modes.
         module.eval()
-    *likelier, last = _readings(module, _examples(module, shapes, sample), shapes)
+    *likelier, last = _readings(module, _examples(module, shapes, sample, pins), {**shapes, **pins})
     for inputs in likelier:
         with suppress(CompileError):
             return _call(module, inputs)
@@ -66,7 +77,10 @@ def _from_module(module: Any, shapes: Mapping[str, Sequence[int]], sample: Sampl
 
 
 def _examples(
-    module: Any, shapes: Mapping[str, Sequence[int]], sample: Sample | None
+    module: Any,
+    shapes: Mapping[str, Sequence[int]],
+    sample: Sample | None,
+    pins: Mapping[str, Array],
 ) -> dict[str, Array]:
     """An array for each argument of `forward` that is given, in its order."""
     parameters = inspect.signature(module.forward).parameters.values()
@@ -76,10 +90,17 @@ def _examples(
         data = sample.data
         count = len(data) if isinstance(data, tuple | list) else 1
         spare = (f"args_{i}" for i in range(count))
-        given = list(data) if isinstance(data, Mapping) else [*names, *spare][:count]
+        free = [name for name in (*names, *spare) if name not in pins]
+        given = list(data) if isinstance(data, Mapping) else free[:count]
         arrays = dict(
             zip(given, sample.bind(Signature(given, [UNKNOWN] * len(given))), strict=True)
         )
+    # Python's floats are doubles, which no module's weights are.
+    arrays |= {
+        k: np.array(x, np.float32 if x.dtype.kind == "f" else None)
+        for k, x in pins.items()
+        if k in names
+    }
     with_shapes(dict.fromkeys((*names, *arrays), UNKNOWN), shapes)  # Refuses a misspelt name.
     for name, shape in shapes.items():
         arrays[name] = np.zeros(shape, arrays[name].dtype if name in arrays else np.float32)
@@ -121,7 +142,10 @@ def _call(module: Any, arrays: Mapping[str, Array]) -> Any:
 
 
 def _with_fixed_shapes(
-    program: Any, shapes: Mapping[str, Sequence[int]], sample: Sample | None
+    program: Any,
+    shapes: Mapping[str, Sequence[int]],
+    sample: Sample | None,
+    pins: Mapping[str, Array],
 ) -> Any:
     declared = signature_of(program)
     inputs = dict(zip(declared.names, declared.types, strict=True))
@@ -131,12 +155,17 @@ def _with_fixed_shapes(
                 f"input {name!r} is not a real tensor of a dtype that NumPy has; export the model "
                 "with float32 inputs, two of them for a complex one"
             )
-    types = list(with_shapes(inputs, shapes).values())
+    types = with_shapes(inputs, shapes)
     if all(x.is_static for x in declared.types):
         return program
-    if sample is not None and not all(x.is_static for x in types):
-        types = list(map(TensorType.of, sample.bind(Signature(declared.names, types))))
-    zeros = map(torch.from_numpy, map(_zeros, declared.names, types))
+    free = {name: x for name, x in types.items() if name not in pins}
+    if sample is not None and not all(x.is_static for x in free.values()):
+        bound = sample.bind(Signature(list(free), list(free.values())))
+        types |= zip(free, map(TensorType.of, bound), strict=True)
+    types |= {
+        k: x.with_shape(pins[k].shape) for k, x in types.items() if k in pins and not x.is_static
+    }
+    zeros = map(torch.from_numpy, map(_zeros, types, types.values()))
     return export(program.module(), *arguments(program, zeros))
 
 

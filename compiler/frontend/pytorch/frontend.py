@@ -17,6 +17,7 @@ from axfuse.compiler.calibration.samples import Sample
 from axfuse.compiler.frontend.pytorch.ending import Ending
 from axfuse.ir.errors import CompileError
 from axfuse.ir.support.names import as_text
+from axfuse.ir.types import Array
 from axfuse.runtime.models.pt2 import has_pt2_members
 
 
@@ -33,7 +34,10 @@ def is_pytorch(source: Any) -> bool:
 
 
 def convert(
-    source: Any, shapes: Mapping[str, Sequence[int]], example: Sample | None
+    source: Any,
+    shapes: Mapping[str, Sequence[int]],
+    example: Sample | None,
+    pins: Mapping[str, Array],
 ) -> tuple[ModelProto, Ending]:
     """The ONNX part has fixed shapes, and its graph has the model's name."""
     for package in ("torch", "onnxscript"):
@@ -43,7 +47,7 @@ def convert(
         from axfuse.compiler.frontend.pytorch.capturing import capture
         from axfuse.compiler.frontend.pytorch.splitting import split
 
-        proto, ending = split(capture(source, shapes, example))
+        proto, ending = split(capture(source, shapes, example, pins))
     proto.graph.name = as_text(Path(source).stem) if isinstance(source, str | PathLike) else "model"
     return proto, ending
 

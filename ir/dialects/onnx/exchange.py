@@ -29,7 +29,7 @@ def to_onnx(graph: Graph) -> ModelProto:
     """A model that onnxruntime runs and Netron shows. Users' operators must be lowered first."""
     model = writer.to_onnx(graph)
     taken = {name for node in model.graph.node for name in node.output}
-    taken |= {x.name for x in (*model.graph.input, *model.graph.initializer)}
+    taken |= {x.name for x in model.graph.input} | {x.name for x in model.graph.initializer}
     names: dict[str, str] = {}
     values = (*graph.inputs, *graph.outputs)
     signature: list[ValueInfoProto] = [*model.graph.input, *model.graph.output]

@@ -10,6 +10,9 @@ from axfuse.ir.interpreter import as_result
 from axfuse.ir.operator import Primitive
 from axfuse.ir.types import TensorType
 
+OFFSETS = "offsets"
+"""The name of a segment that adds what the device has taken off an output before rounding it."""
+
 
 class HostSegment(Primitive):
     """Runs unoptimized, so that each operator gives the same bits here as it does alone."""

@@ -8,7 +8,9 @@ from onnx import helper
 
 from axfuse.ir.dialects.onnx import protos
 from axfuse.ir.dialects.onnx.opaque import Opaque
+from axfuse.ir.dialects.tensor.pointwise import Constant
 from axfuse.ir.graph import Value
+from axfuse.ir.types import Array
 
 
 class OnnxKind(type):
@@ -19,8 +21,9 @@ class OnnxKind(type):
     def __instancecheck__(cls, operator: object) -> bool:
         return isinstance(operator, Opaque) and operator.op_type == cls.op_type
 
-    def __call__(cls, *inputs: Value, **attributes: Any) -> Any:
+    def __call__(cls, *operands: Value | Array, **attributes: Any) -> Any:
         """The results of a new node. Call the class itself on values: `Onnx("Sin")(x)`."""
+        inputs = [x if isinstance(x, Value) else Value.apply(Constant(x)) for x in operands]
         versions = (x for x in onnx.defs.get_all_schemas_with_history() if x.name == cls.op_type)
         first = min((x.since_version for x in versions if not x.domain), default=None)
         if first is None:

@@ -68,6 +68,11 @@ class Opaque(Primitive):
             } | given
         return {key: protos.plain(helper.get_attribute_value(x)) for key, x in given.items()}
 
+    def positional(self, inputs: Sequence[Any]) -> list[Any]:
+        """A node's inputs as ONNX lists them, with repeats, and `None` for those left out."""
+        named = dict(zip(protos.names_read(self.node), inputs, strict=True))
+        return [named.get(name) for name in self.node.input]
+
     @property
     def is_random(self) -> bool:
         return any(node.op_type.startswith(RANDOM) for node in protos.nested_nodes([self.node]))

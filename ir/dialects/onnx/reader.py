@@ -19,11 +19,15 @@ from axfuse.ir.dialects.tensor.catalog import TENSOR_OPERATORS
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.model import Model
-from axfuse.ir.operator import wire_name
+from axfuse.ir.operator import is_stored, wire_name
 from axfuse.ir.types import Array, TensorType
 
 LIFTS: Mapping[str, Lift] = {
-    **{wire_name(x): partial(lift_arithmetic.lift_plainly, x) for x in TENSOR_OPERATORS},
+    **{
+        wire_name(x): partial(lift_arithmetic.lift_plainly, x)
+        for x in TENSOR_OPERATORS
+        if is_stored(x)
+    },
     **lift_arithmetic.LIFTS,
     **lift_movement.LIFTS,
     **lift_spatial.LIFTS,

@@ -10,9 +10,10 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_he
 from axfuse.ir.dialects.onnx import protos
 from axfuse.ir.dialects.onnx.opaque import Opaque
 from axfuse.ir.dialects.tensor.base import TensorOperator
+from axfuse.ir.dialects.tensor.composite import expanded
 from axfuse.ir.dialects.tensor.movement import Gather, Reshape, Slice, Transpose
 from axfuse.ir.dialects.tensor.pointwise import Binary, Cast, Constant
-from axfuse.ir.dialects.tensor.reductions import MatMul, ReduceSum
+from axfuse.ir.dialects.tensor.reductions import BatchMatMul, MatMul, ReduceMax, ReduceSum
 from axfuse.ir.dialects.tensor.spatial import AveragePool, Conv, ConvTranspose, MaxPool, Pad, Resize
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Graph, Node, Value
@@ -20,6 +21,7 @@ from axfuse.ir.operator import wire_fields, wire_name
 from axfuse.ir.types import Array
 
 _FIRST_OPSETS = {"HardSwish": 14, "Mish": 18, "Gelu": 20}
+_AXES_AS_INPUT = 18
 _BEFORE_THE_START = np.iinfo(np.int64).min
 
 Operand = Value | Array | None
@@ -28,7 +30,7 @@ Operand = Value | Array | None
 
 def to_onnx(graph: Graph) -> ModelProto:
     """Values are named by position, so equal graphs give equal bytes."""
-    return _Writer(graph).model()
+    return _Writer(expanded(graph)).model()
 
 
 class _Writer:
@@ -44,6 +46,7 @@ class _Writer:
         self.node_names: set[str] = set()
         self.initializers: list[TensorProto] = []
         self.opsets = {"": protos.BASE_OPSET}
+        self.reductions: list[NodeProto] = []
         self.opaques: list[Opaque] = []
         self.onnx_types: dict[Value, TypeProto] = {}
 
@@ -55,6 +58,8 @@ class _Writer:
             outputs.append(self._declare(f"output{i}", value))
             if self.names[value] != f"output{i}":
                 self.nodes.append(helper.make_node("Identity", [self.names[value]], [f"output{i}"]))
+        for proto in self.reductions if self.opsets[""] >= _AXES_AS_INPUT else ():
+            proto.input.append(self._name(_ints(*proto.attribute.pop().ints)))
         for opaque in self.opaques:
             _check_meaning(opaque, self.opsets)
         inputs = [self._declare(self.names[value], value) for value in self.graph.inputs]
@@ -79,6 +84,7 @@ class _Writer:
                 op_type, list(map(self._name, operands)), outputs, **attributes
             )
             self._need("", _first_opset(op_type, attributes))
+            self.reductions += [proto] if isinstance(operator, ReduceMax) else []
         # onnxruntime refuses two nodes of one name, so the reader takes it from the doc string.
         proto.name = proto.doc_string = operator.name
         while proto.name in self.node_names:
@@ -122,6 +128,10 @@ def _spell(node: Node) -> tuple[str, Sequence[Operand], dict[str, Any]]:
             attributes = {"to": helper.np_dtype_to_tensor_dtype(np.dtype(op.dtype))}
         case ReduceSum():
             operands = (*inputs, _ints(op.axis))
+        case ReduceMax():
+            attributes = {"axes": [op.axis]}
+        case BatchMatMul():
+            return "MatMul", operands, {}
         case MatMul():
             operands = (*inputs, op.weight)
         case Reshape():

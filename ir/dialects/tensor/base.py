@@ -20,8 +20,12 @@ Floats: TypeAlias = Annotated[Array, floats]
 
 class TensorOperator(Primitive):
     def refusal(self, *inputs: Shape) -> str | None:
-        """Why it cannot be lowered to device layers for NCHW inputs of these shapes, if so."""
+        """Why the device cannot compute it for inputs of these shapes in any layout, if so."""
         return f"the device has no {type(self).__name__}"
+
+    def fits_nchw(self, *inputs: Shape) -> bool:
+        """Whether it lowers to device layers as it is, when its 4-D inputs are read as NCHW."""
+        return True
 
     def move_channels(self, *inputs: Array) -> Array:
         """For an operator that keeps its inputs' codes: its result's vector of anything that

@@ -24,6 +24,12 @@ class Movement(TensorOperator):
         shape = self.output_shape(*(x.dims for x in inputs)) if static else None
         return (TensorType(inputs[0].dtype, shape),)
 
+    def refusal(self, *inputs: Shape) -> str | None:
+        return None
+
+    def fits_nchw(self, *inputs: Shape) -> bool:
+        return False
+
 
 class Reshape(Movement, wire_name="Reshape"):
     """One size may be -1, to take what is left."""
@@ -64,8 +70,8 @@ class Slice(Movement, wire_name="Slice"):
             raise ValueError(f"there is no axis {self.axis} in {x}")
         return self(_blank(x)).shape
 
-    def refusal(self, x: Shape) -> str | None:
-        return None if self.axis > 0 and self.step == 1 else "the device has no strided slices"
+    def fits_nchw(self, x: Shape) -> bool:
+        return self.axis > 0 and self.step == 1
 
     def move_channels(self, x: Array) -> Array:
         return self(x[None])[0] if self.axis == 1 else x
@@ -95,8 +101,8 @@ class Concat(Movement, wire_name="Concat"):
         ((before, after),) = others
         return (*before, sum(x[self.axis] for x in inputs), *after)
 
-    def refusal(self, *inputs: Shape) -> str | None:
-        return None if self.axis == 1 else "the device joins tensors on channels only"
+    def fits_nchw(self, *inputs: Shape) -> bool:
+        return self.axis == 1
 
     def move_channels(self, *inputs: Array) -> Array:
         return np.concatenate(inputs)

@@ -17,6 +17,9 @@ from axfuse.ir.types import Array, TensorType
 _MONOTONIC = Trait.POINTWISE | Trait.MONOTONIC
 # x times a gate that rises from 0 to 1, as in HardSwish, Mish and Gelu, dips no lower than this.
 GATED = (-0.375, math.inf)
+LARGEST_REAL = 1e18
+"""The device computes scales in float32, which must hold the product of two such numbers."""
+_LARGEST_EXPONENT = 8
 
 
 class Constant(TensorOperator, wire_name="Constant"):
@@ -95,9 +98,12 @@ class Binary(Pointwise):
         return (TensorType(inputs[0].dtype, shape),)
 
     def refusal(self, x: Shape, *others: Shape) -> str | None:
-        if self.constant is not None and self.per_channel(x) is None:
-            return "the device's constants are scalar or per channel"
+        if self.constant is not None and np.abs(self.constant).max() > LARGEST_REAL:
+            return "its constant is too large for a range of integers to hold"
         return None
+
+    def fits_nchw(self, x: Shape, *others: Shape) -> bool:
+        return self.constant is None or self.per_channel(x) is not None
 
 
 class Add(Binary, wire_name="Add"):
@@ -118,19 +124,26 @@ class Mul(Binary, wire_name="Mul"):
 class Div(Binary, wire_name="Div"):
     function = np.divide
 
+    @property
+    def traits(self) -> Trait:
+        is_scaling = self.constant is not None and not self.constant_first
+        return Trait.POINTWISE if is_scaling else Trait.POINTWISE | Trait.STRETCHES
+
     def refusal(self, x: Shape, *others: Shape) -> str | None:
-        if self.constant is None or self.constant_first or not self.constant.all():
-            return "the device divides by non-zero constants only"
+        divisor = None if self.constant_first else self.constant
+        if divisor is not None and np.abs(divisor).min() < 1 / LARGEST_REAL:
+            return "its divisor is 0, or nearly so"
         return super().refusal(x)
 
 
 class Pow(Binary, wire_name="Pow"):
+    traits = Trait.POINTWISE | Trait.STRETCHES
     function = np.power
 
     def refusal(self, x: Shape, *others: Shape) -> str | None:
-        exponent = None if self.constant is None or self.constant_first else self.constant
-        if exponent is None or exponent.ravel().tolist() not in ([2], [3]):
-            return "the device's only powers are squares and cubes"
+        exponent = None if self.constant_first else self.constant
+        if exponent is None or exponent.size > 1 or abs(exponent.item()) > _LARGEST_EXPONENT:
+            return f"the device's exponents are single numbers up to {_LARGEST_EXPONENT}"
         return None
 
 
@@ -178,11 +191,17 @@ class Abs(Unary, wire_name="Abs"):
 
 
 class Exp(Unary, wire_name="Exp"):
+    traits = _MONOTONIC | Trait.STRETCHES
+
     def __call__(self, x: Array) -> Array:
         return np.asarray(np.exp(x))
 
-    def refusal(self, x: Shape) -> str | None:
-        return "the device has no Exp"
+
+class Sqrt(Unary, wire_name="Sqrt"):
+    traits = _MONOTONIC
+
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(np.sqrt(x))
 
 
 class Relu(Unary, wire_name="Relu"):
@@ -263,7 +282,9 @@ class Erf(Unary, wire_name="Erf"):
     bounds = (-1, 1)
 
     def __call__(self, x: Array) -> Array:
-        return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
+        from scipy.special import erf  # Slow to import.
+
+        return np.asarray(erf(x))
 
 
 class Gelu(Unary, wire_name="Gelu"):

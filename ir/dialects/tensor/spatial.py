@@ -186,12 +186,6 @@ class Resize(Spatial, wire_name="Resize"):
     def traits(self) -> Trait:
         return Trait.SELECTS if self.mode == "nearest" else Trait.AVERAGES
 
-    def refusal(self, x: Shape) -> str | None:
-        whole = all(new % old == 0 for new, old in zip(self.size, x[2:], strict=True))
-        if self.mode == "nearest" or (whole and self.scales is None):
-            return None
-        return "the device interpolates by whole factors only"
-
     def positions(self, height: int, width: int) -> tuple[Array, Array]:
         """Where in the input each output row, and each output column, is read."""
         if self.size == (height, width):

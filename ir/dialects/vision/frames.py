@@ -47,8 +47,9 @@ class FrameView(NamedTuple):
         if given is not None:
             image = as_image(given)
             return FrameView(image.extent, lambda: image)
-        frame = current_frame.get()
-        return frame and FrameView((frame.geometry or frame.start).frame, frame.whole)
+        if (frame := current_frame.get()) is None:
+            return None
+        return FrameView((frame.geometry or frame.start).frame, frame.whole)
 
 
 class ViewFrame(WholeFrame):

@@ -137,7 +137,7 @@ class Frame:
         placement = getattr(source, "placement", Placement())
         self.start = Geometry(self.image.extent, self.image.extent, placement=placement)
         self.geometry: Geometry | None = self.start
-        self.outer_geometry = self.geometry
+        self.outer_geometry: Geometry | None = self.geometry
         """The same, but it leaves crops aside."""
         self.keypoint_cols: tuple[int, ...] = ()
         """The keypoint columns of the decoder that ran last."""

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import cv2
 import numpy as np
@@ -26,7 +26,10 @@ class Warp(Reframing):
     With no `dst_format`, a frame in YUV comes out as BGR, and any other as it was.
     """
 
-    dst_format = None  # Subclasses declare it as their last field.
+    if TYPE_CHECKING:  # Subclasses declare it as their last field.
+
+        @property
+        def dst_format(self) -> str | None: ...
 
     @abstractmethod
     def target(self, extent: Extent) -> Extent:

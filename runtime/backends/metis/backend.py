@@ -34,7 +34,7 @@ _settings_lock = fork_safe_lock()
 class Metis(Backend):
     name = "metis"
     # The vendor's compiler does its own layout, and cuts off the ends that it cannot run.
-    target = replace(TARGETS["emulator"], name="metis")
+    target = replace(TARGETS["emulator"], name="metis", any_layout=False, precisions=("int8",))
     board_models = frozenset(("110m", "113m"))
 
     setting_timeout = 10.0

@@ -50,7 +50,7 @@ def two_segments(draw):
     """Their paddings differ, and so at times does one channel's scale."""
     builder, random = Builder(), np.random.default_rng(draw(st.integers(0, 99)))
     x = builder.input(tensor(np.float32, 1, 3, 5, 4))
-    first, second = (_buffer_for(x.type, random, 0, 1) for _ in range(2))
+    first, second = (_buffer_for(x.type, random, 0, 1, np.int8) for _ in range(2))
     stretch = np.array([1, draw(st.sampled_from([1, 1.0001, 1.01])), 1], np.float32)
     second = replace(second, scale=first.scale * stretch, zero_point=first.zero_point)
     results = _through_device(builder, _through_device(builder, [x], [first]), [second])

@@ -84,7 +84,7 @@ def test_a_rule_that_is_wrong_only_for_disjoint_ranges_fails():
 
 
 def test_a_rule_that_never_matches_fails():
-    assert re.match(r"merge never fired.*\n  nothing matched", complaint(merge, limits))
+    assert re.match(r"merge never fired.*\n  merge never matched", complaint(merge, limits))
 
 
 def test_a_rule_that_always_declines_fails_with_its_reasons():

@@ -7,14 +7,12 @@ import numpy as np
 
 from axfuse.ir.graph import Builder
 from axfuse.ir.ops import Concat, Conv, ConvTranspose, MatMul, Reshape, Slice, Transpose, Window
-from axfuse.passes.manager import Group, Pass
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion
-from axfuse.passes.simplify import SIMPLIFICATIONS
 
 _POINTWISE = Window((1, 1))
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
-# A larger map is flattened on the host, since kernels grow with their windows.
+# A larger map is flattened first, since kernels grow with their windows.
 _LARGEST_FLATTENED_MAP = 64
 # Groups are made dense in bundles of about this many channels: enough to fill the vector
 # units, and few enough that little work goes into the zeros between groups.
@@ -74,7 +72,7 @@ def ungroup(conv: Conv | ConvTranspose, match: Match) -> Answer:
         return Decline("its shape is not fixed")
     reads, writes = x.dims[1] // conv.groups, conv.bias.size // conv.groups
     if conv.groups == 1 or (isinstance(conv, Conv) and reads == writes == 1):
-        return Decline("it is dense or depthwise already")
+        return Decline("")
     step = max(1, _BUNDLE_CHANNELS // max(reads, writes))
     if step >= conv.groups:
         return _dense(conv, range(conv.groups))
@@ -96,17 +94,3 @@ def _dense(conv: Conv | ConvTranspose, bundle: range) -> Conv | ConvTranspose:
         weight[index, :, index] = block
     bias = conv.bias.reshape(conv.groups, -1)[bundle].ravel()
     return replace(conv, weight=weight.reshape(count * rows, -1, *kernel), bias=bias, groups=1)
-
-
-LEGALIZATIONS: list[Pass] = [
-    matmul_as_conv,
-    # Simplifying cancels the views around the new convolutions, and folds their biases.
-    *SIMPLIFICATIONS,
-    absorb_channels_last_flatten,
-    absorb_flatten,
-    ungroup,
-]
-
-
-legalize = Group("legalize", LEGALIZATIONS)
-"""Rewrites layers into the forms that the device has."""

@@ -1,0 +1,1 @@
+"""Decides which tensors and weights get 16 bits."""

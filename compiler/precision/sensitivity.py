@@ -1,0 +1,90 @@
+"""How much of the outputs' error each rounding causes, from one backward pass for each sample.
+
+Give the outputs a random direction, and take the gradient g. For an error e anywhere in the
+network, (g . e)² is then on average the squared error that it causes at the outputs.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from axfuse.compiler.calibration.probe import Probe
+from axfuse.compiler.precision.gradients import backpropagate
+from axfuse.compiler.quantization.ranges import scales_of
+from axfuse.compiler.quantization.transposed import as_blockwise
+from axfuse.compiler.report.comparison import Reference
+from axfuse.compiler.stages import Stage, all_stages, rounded
+from axfuse.ir.dialects.tensor.composite import expanded
+from axfuse.ir.dialects.tensor.spatial import ConvTranspose
+from axfuse.ir.graph import Graph, Value
+from axfuse.ir.region import flatten
+from axfuse.ir.types import Array
+from axfuse.passes.partition import device_regions
+from axfuse.passes.partition.order import downstream
+
+
+@dataclass(frozen=True, eq=False)
+class Blame:
+    """Ratios of noise to signal at the outputs, summed over their groups of channels."""
+
+    tensors: dict[Value, float] = field(default_factory=lambda: defaultdict(float))
+    weights: dict[Value, float] = field(default_factory=lambda: defaultdict(float))
+    """By the result of their stage."""
+
+
+def blame(
+    calibrated: Graph,
+    lowered: Graph,
+    references: Mapping[Value, Reference],
+    samples: Sequence[list[Array]],
+) -> Blame:
+    """The roundings are those of `lowered`. Its twin `calibrated` has the values that name them."""
+    flat = expanded(flatten(calibrated)[0])
+    flat = flat.between(flat.inputs, references)
+    grids = dict(zip(_rounded(calibrated), map(scales_of, _rounded(lowered)), strict=True))
+    stages = zip(all_stages(calibrated), all_stages(lowered), strict=True)
+    layers = {x.tail.inputs[0]: (x, twin) for x, twin in stages if x.conv}
+    first = [node for x in grids for node in flat.readers.get(x, ())]
+    behind = downstream(flat, first + [flat.producers[x] for x in layers if x in flat.producers])
+    graph = Graph(flat.inputs, tuple(x for x in flat.nodes if x in behind), flat.outputs)
+    touched = (x for node in graph.nodes for x in (*node.inputs, *node.outputs))
+    probe = Probe(flat, [x for x in dict.fromkeys((*touched, *references)) if _is_real(x)])
+    found, random = Blame(), np.random.default_rng(0)
+    for tensors in map(probe, samples):
+        seeds = {x: reference.direction(random) for x, reference in references.items()}
+        for value, gradient in backpropagate(graph, tensors, seeds):
+            if grid := grids.get(value):
+                real = tensors[value].transpose(0, 2, 3, 1)
+                error = (grid.dequantize(grid.quantize(real)) - real).transpose(0, 3, 1, 2)
+                found.tensors[value] += _power(gradient, error) / len(samples)
+            if value in layers:
+                stage, twin = layers[value]
+                error = _weight_error(twin, tensors[stage.inputs[0]])
+                found.weights[stage.output] += _power(gradient, error) / len(samples)
+    return found
+
+
+def _rounded(graph: Graph) -> list[Value]:
+    return [x for region in device_regions(graph) for x in rounded(region)]
+
+
+def _is_real(value: Value) -> bool:
+    return value.type.dtype == np.float32 and value.type.is_static
+
+
+def _power(gradient: Array, error: Array) -> float:
+    """Channels err independently. Pixels need not, as in a flat area."""
+    with np.errstate(all="ignore"):
+        effects = np.einsum("nchw,nchw->nc", gradient, error).astype(np.float64)
+    return float(np.sum(np.nan_to_num(effects, posinf=1e30, neginf=1e30) ** 2))
+
+
+def _weight_error(stage: Stage, x: Array) -> Array:
+    assert stage.head and stage.conv and stage.weights
+    with np.errstate(all="ignore"):
+        error = stage.weights.error(stage.conv, scales_of(stage.inputs[0]))(x)
+    if isinstance(operator := stage.head.operator, ConvTranspose):
+        return as_blockwise(operator, *x.shape[1:]).unfolded(error, *stage.output.shape[2:])
+    return error
