@@ -6,20 +6,11 @@ import numpy as np
 import pytest
 
 from axfuse.runtime import Image, display, op
-from axfuse.runtime.display.scene import Screen
 from support.pipelines import noise
+from support.screens import Recorder
 
 CAR = op.DetectedObject(0, op.CocoClasses.car, 0.875, op.BBox(0.25, 0.25, 0.75, 0.75))
 GREY = np.full((100, 200, 3), 120, np.uint8)
-
-
-class Recorder(Screen):
-    is_visible = True
-
-    def show(self, scene):
-        self.picture = scene.picture.copy()
-        for text in scene.texts:
-            text.draw(self.picture)
 
 
 @pytest.fixture
