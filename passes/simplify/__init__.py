@@ -4,6 +4,7 @@ from axfuse.passes.manager import Group, Pass
 from axfuse.passes.simplify import folding, idioms
 from axfuse.passes.simplify.cleanup import merge_duplicates, remove_dead_code
 from axfuse.passes.simplify.norms import fuse_norms
+from axfuse.passes.simplify.dilation import recover_dilations
 from axfuse.passes.simplify.views import sink_views
 
 SIMPLIFICATIONS: list[Pass] = [
@@ -20,6 +21,7 @@ SIMPLIFICATIONS: list[Pass] = [
     folding.fold_pad_into_conv,
     folding.fold_pad_into_max_pool,
     folding.fold_reshape_into_global_pool,
+    recover_dilations,
 ]
 
 

@@ -14,6 +14,7 @@ A generator describes one function, and `native` turns it into something to call
 
 from axfuse.runtime.jit.function import Function, chunks, counted
 from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit.subroutines import subroutine
 from axfuse.runtime.jit.values import ROUNDER, Index, Pointer, Value, concatenate, subvector
 
 __all__ = [
@@ -26,5 +27,6 @@ __all__ = [
     "chunks",
     "concatenate",
     "counted",
+    "subroutine",
     "subvector",
 ]

@@ -20,6 +20,8 @@ class Function(Emitter):
         super().__init__(isa)
         self.parameters: list[Pointer | Value] = []
         self.result: Value | None = None
+        self.callees: dict[str, Callable[[Function], None]] = {}
+        """The generator of each subroutine that it calls, by name."""
         self._allocas: list[str] = []
 
     def pointer(self, dtype: DTypeLike) -> Pointer:
@@ -80,9 +82,13 @@ class Function(Emitter):
         else:
             self.emit("fence seq_cst")
 
-    def call(self, address: Value, *arguments: Value | Pointer) -> None:
-        """Call the void function at `address`."""
-        self.emit(f"call void {self.at(address, np.int8).text}({', '.join(map(str, arguments))})")
+    def call(self, callee: Value | str, *arguments: Value | Pointer) -> None:
+        """Call the void function that has this address or this name."""
+        if isinstance(callee, str):
+            # `nonlazybind` calls through a stored address, so the callee may lie anywhere.
+            self._declare(f"void @{callee}({', '.join(x.type for x in arguments)}) nonlazybind")
+        target = f"@{callee}" if isinstance(callee, str) else self.at(callee, np.int8).text
+        self.emit(f"call void {target}({', '.join(map(str, arguments))})")
 
     def text(self, name: str) -> str:
         """An LLVM module that holds this function."""

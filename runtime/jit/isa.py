@@ -25,11 +25,12 @@ class Isa:
 
 AVX512 = Isa("avx512", 16, 32, "x86_64", ("avx512f", "avx512bw", "avx512dq", "avx512vl"))
 AVX512VNNI = Isa("avx512vnni", 16, 32, "x86_64", (*AVX512.features, "avx512vnni"))
+AVXVNNI = Isa("avxvnni", 8, 16, "x86_64", ("avx2", "avxvnni"))
 AVX2 = Isa("avx2", 8, 16, "x86_64", ("avx2",))
 NEONDOT = Isa("neondot", 4, 32, "aarch64", ("dotprod",))
 GENERIC = Isa("generic", 4, 16)
 
-ISAS = {isa.name: isa for isa in (AVX512VNNI, AVX512, AVX2, NEONDOT, GENERIC)}
+ISAS = {isa.name: isa for isa in (AVX512VNNI, AVX512, AVXVNNI, AVX2, NEONDOT, GENERIC)}
 """Fastest first."""
 
 

@@ -1,5 +1,6 @@
 """From LLVM text to object code, and from object code to an address. Callers hold `llvm_lock`."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -17,8 +18,10 @@ def assembly(text: str, isa: Isa) -> str:
     return str(_machine(isa).emit_assembly(_optimized(text, isa)))
 
 
-def link(code: bytes, name: str) -> int:
+def link(code: bytes, name: str, callees: Mapping[str, int]) -> int:
     """Load object code for the life of the process, and find a function in it."""
+    for callee, address in callees.items():
+        binding.add_symbol(callee, address)
     engine = _engine()
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
@@ -46,7 +49,7 @@ def _machine(isa: Isa) -> Any:
     if not isa.runs_here:
         triple = f"{isa.architecture}-unknown-linux-gnu"
     # LLVM would otherwise split half of the int16 dot products into a multiply and an add.
-    tuning = ["fast-dpwssd"] if "avx512vnni" in isa.features else []
+    tuning = ["fast-dpwssd"] if any(name.endswith("vnni") for name in isa.features) else []
     return _new_machine(triple, ",".join(f"+{name}" for name in (*isa.features, *tuning)))
 
 
@@ -64,6 +67,8 @@ def _new_machine(triple: str, features: str) -> Any:
         binding.initialize_all_targets()
         binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(triple)
-    # On x86 this makes constants PC-relative, which `elf.load` needs. Elsewhere they already are.
-    model = {"reloc": "pic", "codemodel": "small"} if triple.startswith("x86_64") else {}
+    # `elf.load` needs PC-relative constants. Elsewhere LLVM's default lets a call reach any
+    # address, such as that of `__chkstk`, with which Windows code sets up a large stack frame.
+    is_elf = triple.startswith("x86_64") and "linux" in triple
+    model = {"reloc": "pic", "codemodel": "small"} if is_elf else {}
     return target.create_target_machine(features=features, opt=2, jit=True, **model)

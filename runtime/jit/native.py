@@ -1,32 +1,22 @@
 """Compiles a code generator's function, at most once, and makes it callable from Python."""
 
 import ctypes
-import hashlib
-import inspect
-import platform
-import sys
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
-from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
-import llvmlite
 import numpy as np
 
-from axfuse import ir
 from axfuse.runtime.jit import cache as disk
 from axfuse.runtime.jit import elf
 from axfuse.runtime.jit.function import Function
 from axfuse.runtime.jit.host import llvm_lock
 from axfuse.runtime.jit.isa import Isa
+from axfuse.runtime.jit.symbols import symbol
 from axfuse.runtime.jit.values import Pointer
 
 Generator: TypeAlias = Callable[..., None]
 """Called with an empty `Function` and the settings; it emits the function's body."""
-
-_PLATFORM = sys.platform, platform.machine(), llvmlite.__version__
-"""Part of the cache key: what decides the object code, besides the IR and the instruction set."""
 
 _linked: dict[str, "NativeFunction"] = {}
 """Code is never unloaded, so each function is linked once in a process."""
@@ -59,31 +49,43 @@ def native(generate: Generator, isa: Isa, *settings: Hashable) -> NativeFunction
     """
     if not isa.runs_here:
         raise ValueError(f"this CPU cannot run {isa.name} code")
-    if inspect.ismethod(generate) or generate.__closure__:
-        raise TypeError("the cache cannot see what a generator captures: pass it as a setting")
-    hash(settings)  # Refuses arrays, whose repr leaves entries out.
-    origin = generate.__module__, generate.__qualname__, _source_digest(generate.__module__)
-    key = hashlib.sha256(repr((origin, _PLATFORM, isa, settings)).encode()).hexdigest()[:40]
-    name = f"{generate.__name__}_{key}"
+    name = symbol(generate, isa, settings)
     with llvm_lock:
-        if key not in _linked:
-            entry = disk.read(key)
-            if entry is None:
-                function = _generated(generate, isa, *settings)
-                code = _llvm().object_code(function.text(name), isa)
-                entry = _signature(function).encode() + b"\n" + code
-                disk.write(key, entry)
-            signature, _, code = entry.partition(b"\n")
-            address = elf.load(code) or _llvm().link(code, name)
-            _linked[key] = NativeFunction(address, signature.decode())
-        return _linked[key]
+        return _loaded(name) or _compiled(name, isa, lambda f: generate(f, *settings))
+
+
+def _loaded(name: str) -> NativeFunction | None:
+    """From this process or from the cache, which must also have the subroutines that it calls."""
+    if name not in _linked and (entry := disk.read(name)):
+        signature, callees, code = entry.split(b"\n", 2)
+        if all(map(_loaded, callees.decode().split())):
+            _link(name, signature.decode(), callees.decode().split(), code)
+    return _linked.get(name)
+
+
+def _compiled(name: str, isa: Isa, emit: Generator) -> NativeFunction:
+    function = _generated(emit, isa)
+    for callee, generate in function.callees.items():
+        if not _loaded(callee):
+            _compiled(callee, isa, generate)
+    signature, code = _signature(function), _llvm().object_code(function.text(name), isa)
+    disk.write(name, f"{signature}\n{' '.join(function.callees)}\n".encode() + code)
+    return _link(name, signature, list(function.callees), code)
+
+
+def _link(name: str, signature: str, callees: Sequence[str], code: bytes) -> NativeFunction:
+    addresses = {callee: _linked[callee].address for callee in callees}
+    address = elf.load(code, addresses) or _llvm().link(code, name, addresses)
+    _linked[name] = NativeFunction(address, signature)
+    return _linked[name]
 
 
 def assembly(generate: Generator, isa: Isa, *settings: Hashable) -> str:
-    """A kernel's instructions, for any instruction set."""
-    text = _generated(generate, isa, *settings).text(generate.__name__)
+    """The assembly text of a generator's code and of its subroutines, for any instruction set."""
+    function = _generated(generate, isa, *settings)
     with llvm_lock:
-        return str(_llvm().assembly(text, isa))
+        own = str(_llvm().assembly(function.text(generate.__name__), isa))
+    return own + "".join(assembly(callee, isa) for callee in function.callees.values())
 
 
 def _llvm() -> ModuleType:
@@ -96,20 +98,6 @@ def _generated(generate: Generator, isa: Isa, *settings: Hashable) -> Function:
     function = Function(isa)
     generate(function, *settings)
     return function
-
-
-@cache
-def _source_digest(module: str) -> str:
-    """A digest of the source that can decide a kernel: the IR's, the runtime's and `module`'s."""
-    packages = Path(ir.__file__).parent, Path(__file__).parents[1]
-    own = Path(inspect.getfile(sys.modules[module]))
-    return "".join(map(_package_digest, packages)) + hashlib.sha256(own.read_bytes()).hexdigest()
-
-
-@cache
-def _package_digest(package: Path) -> str:
-    sources = sorted(package.rglob("*.py"))
-    return hashlib.sha256(b"".join(x.read_bytes() for x in sources)).hexdigest()
 
 
 def _signature(function: Function) -> str:

@@ -240,6 +240,8 @@ class Pointer:
     text: str
     dtype: np.dtype[Any]
 
+    type = "ptr"
+
     def __str__(self) -> str:
         return f"ptr {self.text}"
 

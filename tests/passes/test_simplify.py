@@ -194,6 +194,21 @@ def test_legalize(case):
     assert all(getattr(node.operator, "groups", 1) == 1 for node in graph.nodes)
 
 
+@pytest.mark.parametrize(
+    ("size", "steps", "kernel"),
+    [((5, 5), (2, 4), (3, 2)), ((4, 5), (2, 2), (4, 3)), ((1, 3), (1, 1), (1, 3))],
+)
+def test_zeros_between_taps_become_a_dilation(size, steps, kernel):
+    def build(n, x):
+        weight = np.zeros((3, 4, *size), np.float32)
+        taps = weight[..., :: steps[0], :: steps[1]]
+        taps[...] = n.weights(*taps.shape)
+        return [n.Conv(x, weight, pads=[2, 3, 1, 2], strides=[1, 2], dilations=[1, 2])]
+
+    (node,) = rewritten(build, simplify).nodes
+    assert node.operator.window.kernel == kernel
+
+
 def test_random_operators_are_not_merged():
     net = Net()
     x = net.input(3, dtype=np.float32)

@@ -15,7 +15,11 @@ BEST = next(isa for isa in ISAS.values() if isa.runs_here)
 
 def simulated(isa):
     """An instruction set that this CPU lacks: its vectors, packing and tiles, in plain IR."""
-    dot = DOTS[isa.name]
+    return replace(isa, name=simulated_dot(isa.name), features=BEST.features)
+
+
+def simulated_dot(name):
+    dot = DOTS[name]
     bits = 32 // dot.group
 
     def element(word, i, dtype):
@@ -28,9 +32,9 @@ def simulated(isa):
             total += element(x, i, dot.activation) * element(w, i, dot.weight)
         return total
 
-    name = f"{isa.name}-simulated"
-    DOTS[name] = replace(dot, instruction=multiply)
-    return replace(isa, name=name, features=BEST.features)
+    wider = dot.wider and simulated_dot(dot.wider)
+    DOTS[f"{name}-simulated"] = replace(dot, instruction=multiply, wider=wider)
+    return f"{name}-simulated"
 
 
 def over(isas):

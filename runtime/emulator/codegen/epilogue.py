@@ -1,27 +1,28 @@
 """Generates a layer's epilogue: its `Formula` as vector code, from accumulators to stored codes."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from axfuse.ir.dialects.device.formula import EXP2_COEFFICIENTS, EXP2_LIMIT, Formula, Operand
-from axfuse.ir.types import code_range
+from axfuse.ir.dialects.device.formula import Formula, Operand
 from axfuse.runtime.emulator.buffers import View, constant, round_up
-from axfuse.runtime.emulator.codegen.ranges import fits_int32
+from axfuse.runtime.emulator.codegen.ranges import fits_int32, range_of
 from axfuse.runtime.emulator.kernel import Task, Tensor
+from axfuse.runtime.emulator.microkernels.exp2 import exp2
+from axfuse.runtime.emulator.microkernels.narrowing import clamped, narrowed
 from axfuse.runtime.jit import (
-    ROUNDER,
     Function,
     Index,
     Pointer,
     Value,
     chunks,
     concatenate,
-    counted,
+    subroutine,
     subvector,
 )
 
@@ -31,31 +32,10 @@ Reader: TypeAlias = Callable[[Value, Value, int], Value]
 VECTORS = 8
 """A formula is one long dependency chain, so this many vectors are interleaved to hide latency."""
 
-GROUPS = 16
-"""A formula with `exp2` is split into two loops, each over this many groups of `VECTORS`."""
-
-
-def _exp2(x: Value) -> Value:
-    return unclamped_exp2(x.maximum(-EXP2_LIMIT).minimum(EXP2_LIMIT))
-
-
-def unclamped_exp2(x: Value) -> Value:
-    rounded = x + ROUNDER
-    rest = x - (rounded - ROUNDER)
-    c1, c2, c3 = EXP2_COEFFICIENTS
-    fraction = ((rest * c3 + c2) * rest + c1) * rest + 1
-    power: Value = fraction.view(np.int32) + (rounded.view(np.int32) << 23)
-    return power.view(np.float32)
-
 
 def sqrt(x: Value) -> Value:
     name = "llvm.sqrt.f32" if x.lanes == 1 else f"llvm.sqrt.v{x.lanes}f32"
     return x.function.intrinsic(name, np.float32, x.lanes, x)
-
-
-def _clamped(x: Value, dtype: DTypeLike) -> Value:
-    lowest, highest = code_range(dtype)
-    return x.maximum(lowest).minimum(highest)
 
 
 def rint(x: Value) -> Value:
@@ -67,11 +47,6 @@ def rint(x: Value) -> Value:
     )
 
 
-def narrowed(whole: Value, dtype: DTypeLike) -> Value:
-    # This clamp costs nothing: LLVM narrows with saturating instructions.
-    return _clamped(whole, dtype).astype(dtype)
-
-
 _OPERATIONS: Mapping[str, Callable[..., Value]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -79,7 +54,6 @@ _OPERATIONS: Mapping[str, Callable[..., Value]] = {
     "div": operator.truediv,
     "min": Value.minimum,
     "max": Value.maximum,
-    "exp2": _exp2,
     "sqrt": sqrt,
 }
 
@@ -109,10 +83,12 @@ class Epilogue:
         result: View,
         sums: int = 1,
         sum_dtype: DTypeLike = np.int32,
+        largest_sum: int | None = None,
     ) -> tuple[Self, list[View]]:
         """The epilogue, and the operands that `bind` takes.
 
         `sums` counts the accumulator inputs, and every value that they take fits `sum_dtype`.
+        A tighter bound on their magnitude can save a clamp.
         """
         _, width, channels = result.size
         table = []
@@ -126,7 +102,8 @@ class Epilogue:
         steps = tuple((s.operation, tuple(map(numbered, s.operands))) for s in formula.steps)
         depths = tuple(x.size[2] for x in tensors)
         dtypes = tuple(x.dtype for x in tensors)
-        fits = fits_int32(formula, [*[sum_dtype] * sums, *dtypes])
+        sum_range = (-largest_sum, largest_sum) if largest_sum else range_of(sum_dtype)
+        fits = fits_int32(formula, [*[sum_range] * sums, *map(range_of, dtypes)])
         epilogue = cls(steps, len(table), depths, dtypes, width, channels, result.dtype, fits)
         constants = constant(np.array(table, np.float32))
         return epilogue, [constants, *(x.broadcast() for x in tensors), result]
@@ -135,26 +112,17 @@ class Epilogue:
         constants, tensors = task.array(np.float32), list(map(task.tensor, self.dtypes))
         return Writer(f, self, constants, tensors, task.tensor(self.dtype))
 
-    @property
-    def exp2_step(self) -> int | None:
-        """The index of the first `exp2` step, if there is one."""
-        return next((i for i, (name, _) in enumerate(self.steps) if name == "exp2"), None)
-
-    def evaluate(
-        self, inputs: Sequence[Value], constants: Sequence[Value], power: Value | None = None
-    ) -> list[Value]:
-        """Every step's value; LLVM drops unused ones. `power` is the result of `exp2_step`."""
+    def evaluate(self, inputs: Sequence[Value], constants: Sequence[Value]) -> Value:
+        # A result that is known to fit has no NaN on its way.
+        operations = {**_OPERATIONS, "exp2": partial(exp2, is_number=self.fits_int32)}
         registers = [x.astype(np.float32) for x in inputs]
-        for step, (operation, operands) in enumerate(self.steps):
-            if power is not None and step == self.exp2_step:
-                registers.append(power)
-            else:
-                values = (registers[x] if x >= 0 else constants[~x] for x in operands)
-                registers.append(_OPERATIONS[operation](*values))
-        return registers
+        for operation, operands in self.steps:
+            values = (registers[x] if x >= 0 else constants[~x] for x in operands)
+            registers.append(operations[operation](*values))
+        return registers[-1]
 
     def to_codes(self, result: Value) -> Value:
-        whole = rint(result if self.fits_int32 else _clamped(result, self.dtype))
+        whole = rint(result if self.fits_int32 else clamped(result, self.dtype))
         return narrowed(whole, self.dtype)
 
 
@@ -177,80 +145,124 @@ class Writer:
 
     def write(self, row: Value, *sums: Reader, first: Index = 0, count: int = 0) -> None:
         """Compute and store a row of the result: all channels, or `count` from `first` on."""
-        tensors = zip(self.tensors, self.epilogue.depths, strict=True)
-        readers = [*sums, *(_reader(x.row(row), depth) for x, depth in tensors)]
-        line = self.result.row(row)
-        for start, length in self._runs(count or self.epilogue.channels):
-            self._write_run(readers, line, start + first, length)
-
-    def _runs(self, channels: int) -> Iterator[tuple[Value, int]]:
-        """Cut channels into runs of four, two or one vectors."""
-        pair = 2 * self.f.isa.lanes
-        for start, count in chunks(self.f, channels, 2 * pair):
-            if pair < count <= pair + self.f.isa.lanes:
-                yield from ((start, pair), (start + pair, count - pair))
-            else:
-                yield start, count
-
-    def _write_run(self, readers: list[Reader], line: Tensor, channel: Value, count: int) -> None:
         f, epilogue = self.f, self.epilogue
         width = epilogue.width if self.width is None else self.width
-        lanes = max(f.isa.lanes, 1 << (count - 1).bit_length())
-        pixels = min(VECTORS * f.isa.lanes // lanes, 1 << (epilogue.width.bit_length() - 1))
-        table = (
-            self.constants + channel + k * epilogue.channels for k in range(epilogue.constants)
-        )
-        constants = [concatenate([subvector(x.load(count), 0, lanes)] * pixels) for x in table]
+        for start, length in _runs(f, count or epilogue.channels):
+            channel = start + first
+            readers = [partial(_at_channel, read, channel) for read in sums]
+            run = self._run(row, channel)
+            _write_run(f, epilogue, length, readers, run, width, self.width is None)
 
-        def columns(group: Value) -> list[Value]:
-            each = [group * pixels + i for i in range(pixels)]
-            if isinstance(width, int) and width % pixels == 0:
-                return each
-            # The last pixel may be written more than once.
-            return [each[0], *(column.minimum(width - 1) for column in each[1:])]
+    def write_sums(self, row: Value, sums: "Sums", first: Value, count: int) -> None:
+        """Like `write`, with code that layers share."""
+        f, epilogue = self.f, self.epilogue
+        width, depths = min(epilogue.width, VECTORS), tuple(min(x, 2) for x in epilogue.depths)
+        any_size = replace(epilogue, width=_power_below(width), channels=0, depths=depths)
+        for start, length in _runs(f, count):
+            run = self._run(row, first + start)
+            _write_sums(f, any_size, length, sums.skipping(start), run, f.index(epilogue.width))
 
-        def evaluate(group: Value, power: Value | None = None) -> list[Value]:
-            inputs = [
-                concatenate(
-                    [subvector(read(column, channel, count), 0, lanes) for column in columns(group)]
-                )
-                for read in readers
-            ]
-            return epilogue.evaluate(inputs, constants, power)
+    def _run(self, row: Value, channel: Value) -> "_Run":
+        def line(x: Tensor, depth: int = 0) -> Line:
+            origin = x.row(row).origin + (0 if depth == 1 else channel)
+            return Line(origin, x.pixel_stride // origin.dtype.itemsize)
 
-        def finish(group: Value, power: Value | None = None) -> None:
-            codes = epilogue.to_codes(evaluate(group, power)[-1])
-            for i, column in enumerate(columns(group)):
-                line.pixel(column)[channel] = subvector(codes, i * lanes, count)
-
-        groups, size = (width + pixels - 1) // pixels, pixels * lanes
-        if epilogue.exp2_step is None:
-            for group in counted(f, groups):
-                finish(group)
-            return
-        # Loop fission: two short dependency chains spill less and pipeline better than one.
-        powers = f.local(np.float32, GROUPS * size)
-        with f.loop(0, groups, GROUPS) as first:
-            length = (groups - first).minimum(GROUPS)
-            with f.loop(length) as i:
-                powers[i * size] = evaluate(first + i)[len(readers) + epilogue.exp2_step]
-            with f.loop(length) as i:
-                finish(first + i, (powers + i * size).load(size))
+        constants = Line(self.constants + channel, self.f.index(self.epilogue.channels))
+        tensors = tuple(map(line, self.tensors, self.epilogue.depths))
+        return _Run(constants, tensors, line(self.result))
 
 
-def _reader(line: Tensor, depth: int) -> Reader:
-    def read(column: Value, channel: Value, count: int) -> Value:
-        pixel = line.pixel(column)
-        return pixel.load() if depth == 1 else (pixel + channel).load(count)
+class Line(NamedTuple):
+    origin: Pointer
+    pitch: Value
 
-    return read
+    def at(self, position: Index) -> Pointer:
+        return self.origin + self.pitch * position
 
 
-def sums_reader(sums: Pointer, first: Value, channels: int) -> Reader:
-    """Reads accumulators laid out as (pixel, channel), for the `channels` from `first` on."""
+class Sums(Protocol):
+    """A named tuple that a subroutine can take, and that gives the sums of a row."""
 
-    def read(column: Value, channel: Value, count: int) -> Value:
-        lanes = sums.function.isa.lanes
-        return (sums + (channel - first) + column * channels).load(round_up(count, lanes))
+    def skipping(self, channels: Value) -> Self: ...
 
-    return read
+    def read(self, f: Function, column: Value, count: int) -> Value: ...
+
+
+class StoredSums(NamedTuple):
+    line: Line
+
+    @classmethod
+    def at(cls, sums: Pointer, channels: int) -> Self:
+        """Laid out as (pixel, channel), in whole vectors."""
+        return cls(Line(sums, sums.function.index(channels)))
+
+    def skipping(self, channels: Value) -> "StoredSums":
+        return StoredSums(Line(self.line.origin + channels, self.line.pitch))
+
+    def read(self, f: Function, column: Value, count: int) -> Value:
+        return self.line.at(column).load(round_up(count, f.isa.lanes))
+
+
+class _Run(NamedTuple):
+    """The operands of some adjacent channels of one row."""
+
+    constants: Line
+    tensors: tuple[Line, ...]
+    result: Line
+
+
+def _runs(f: Function, channels: int) -> Iterator[tuple[Value, int]]:
+    """Cut channels into runs of four, two or one vectors."""
+    pair = 2 * f.isa.lanes
+    for start, count in chunks(f, channels, 2 * pair):
+        if pair < count <= pair + f.isa.lanes:
+            yield from ((start, pair), (start + pair, count - pair))
+        else:
+            yield start, count
+
+
+def _power_below(size: int) -> int:
+    return 1 << size.bit_length() - 1
+
+
+def _at_channel(read: Reader, channel: Value, column: Value, count: int) -> Value:
+    return read(column, channel, count)
+
+
+@subroutine
+def _write_sums(
+    f: Function, epilogue: Epilogue, count: int, sums: Sums, run: _Run, width: Value
+) -> None:
+    _write_run(f, epilogue, count, [partial(sums.read, f)], run, width, True)
+
+
+def _write_run(
+    f: Function,
+    epilogue: Epilogue,
+    count: int,
+    readers: Sequence[Callable[[Value, int], Value]],
+    run: _Run,
+    width: Index,
+    fills_group: bool,
+) -> None:
+    """Works on groups of pixels. Those of the last group may be written more than once."""
+    lanes = max(f.isa.lanes, 1 << (count - 1).bit_length())
+    pixels = min(VECTORS * f.isa.lanes // lanes, _power_below(epilogue.width))
+
+    def joined(vectors: Iterable[Value]) -> Value:
+        return concatenate([subvector(x, 0, lanes) for x in vectors])
+
+    table = (run.constants.at(k).load(count) for k in range(epilogue.constants))
+    constants = [joined([x] * pixels) for x in table]
+    with f.loop(0, width, pixels) as first:
+        if fills_group:
+            start = first.minimum(width - pixels)
+            columns = [start + i for i in range(pixels)]
+        else:
+            columns = [first, *((first + i).minimum(width - 1) for i in range(1, pixels))]
+        inputs = [joined(read(column, count) for column in columns) for read in readers]
+        for line, depth in zip(run.tensors, epilogue.depths, strict=True):
+            inputs.append(joined(line.at(x).load(1 if depth == 1 else count) for x in columns))
+        codes = epilogue.to_codes(epilogue.evaluate(inputs, constants))
+        for i, column in enumerate(columns):
+            run.result.at(column).store(subvector(codes, i * lanes, count))

@@ -10,7 +10,6 @@ from axfuse.ir.dialects.device.formula import EXP2_LIMIT
 from axfuse.ir.dialects.device.reductions import LOG2_E, MASKED
 from axfuse.ir.types import Array, Quantization, code_range
 from axfuse.runtime.emulator.buffers import View, constant
-from axfuse.runtime.emulator.codegen.epilogue import unclamped_exp2
 from axfuse.runtime.emulator.codegen.tokens import (
     Batch,
     Memories,
@@ -21,6 +20,7 @@ from axfuse.runtime.emulator.codegen.tokens import (
     storing,
 )
 from axfuse.runtime.emulator.kernel import Task
+from axfuse.runtime.emulator.microkernels.exp2 import unclamped_exp2
 from axfuse.runtime.jit import Function, Pointer, Value
 
 

@@ -30,9 +30,13 @@ _EXTREME_AT_CORNERS: Mapping[str, Callable[[float, float], float]] = {
 }
 
 
-def fits_int32(formula: Formula, inputs: Sequence[DTypeLike]) -> bool:
-    """Whether the result always fits int32, given the dtypes that hold the inputs."""
-    ranges = [UNBOUNDED if np.dtype(x).kind == "f" else code_range(x) for x in inputs]
+def range_of(dtype: DTypeLike) -> Range:
+    return UNBOUNDED if np.dtype(dtype).kind == "f" else code_range(dtype)
+
+
+def fits_int32(formula: Formula, inputs: Sequence[Range]) -> bool:
+    """Whether the result always fits int32, with no NaN or infinity on the way."""
+    ranges = list(inputs)
     for step in formula.steps:
         operands = [
             ranges[x] if isinstance(x, int) else (float(x.min()), float(x.max()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,8 @@ class Dot:
     activation: type[np.integer]
     weight: type[np.integer]
     instruction: Callable[[Value, Value, Value], Value]
+    wider: str = ""
+    """If it multiplies bytes, the name of the same CPU's dot product of int16, if it has one."""
 
     @property
     def group(self) -> int:
@@ -31,8 +34,9 @@ class Dot:
         return self.instruction(total, activations, weights)
 
 
-def _vpdpbusd(total: Value, x: Value, w: Value) -> Value:
-    return total.function.intrinsic("llvm.x86.avx512.vpdpbusd.512", np.int32, 16, total, x, w)
+def _vnni(name: str, total: Value, x: Value, w: Value) -> Value:
+    intrinsic = f"llvm.x86.avx512.{name}.{32 * total.lanes}"  # It also stands for AVX-VNNI's.
+    return total.function.intrinsic(intrinsic, np.int32, total.lanes, total, x, w)
 
 
 def _vpmaddwd(total: Value, x: Value, w: Value) -> Value:
@@ -53,8 +57,12 @@ def _portable(total: Value, x: Value, w: Value) -> Value:
     return total + (even + odd)
 
 
+_VNNI_BYTES = Dot(np.uint8, np.int8, partial(_vnni, "vpdpbusd"), "vnni16")
+
 DOTS = {
-    "avx512vnni": Dot(np.uint8, np.int8, _vpdpbusd),
+    "avx512vnni": _VNNI_BYTES,
+    "avxvnni": _VNNI_BYTES,
+    "vnni16": Dot(np.int16, np.int16, partial(_vnni, "vpdpwssd")),
     # Without VNNI, the multiply of bytes saturates, so its operands are widened.
     "avx512": Dot(np.int16, np.int16, _vpmaddwd),
     "avx2": Dot(np.int16, np.int16, _vpmaddwd),
@@ -67,8 +75,12 @@ def dot_of(isa: Isa) -> Dot:
     return DOTS[isa.name]
 
 
+def has_16_bit_dot(isa: Isa) -> bool:
+    return dot_of(isa).weight is np.int16 or bool(dot_of(isa).wider)
+
+
 def with_16_bit_dot(isa: Isa) -> Isa:
     """The same vectors and registers, under the name whose dot product takes int16 operands."""
     if dot_of(isa).weight is np.int16:
         return isa
-    return replace(isa, name="avx512" if isa.name == "avx512vnni" else "generic")
+    return replace(isa, name=dot_of(isa).wider or "generic")

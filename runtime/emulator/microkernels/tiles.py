@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -30,6 +31,7 @@ class Tile:
     vectors: int
 
     @classmethod
+    @cache
     def covering(cls, isa: Isa, pixels: int, channels: int) -> Self:
         """The tile that fits the registers and has the lowest cost for an output of this size."""
         # Besides the accumulators, registers hold the weights, an activation and a product.
@@ -43,6 +45,16 @@ class Tile:
     @property
     def channels(self) -> int:
         return self.vectors * self.isa.lanes
+
+    @property
+    def group(self) -> int:
+        """The activations in a term."""
+        return dot_of(self.isa).group
+
+    @property
+    def words(self) -> int:
+        """The words of weights in a term."""
+        return self.channels
 
     def cost(self, pixels: int, channels: int) -> float:
         products, loads = self.pixels * self.vectors, self.pixels + self.vectors

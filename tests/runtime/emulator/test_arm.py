@@ -73,11 +73,16 @@ class Arm:
 
     def compile(self, generate, isa, *settings):
         number = self.numbers.setdefault((generate, settings), len(self.numbers))
-        function = Function(isa)
-        generate(function, *settings)
-        code = llvm.object_code(function.text(f"kernel{number}"), isa)
-        (self.folder / f"kernel{number}.o").write_bytes(code)
+        self.write_object(f"kernel{number}", isa, generate, *settings)
         return SimpleNamespace(address=number)
+
+    def write_object(self, name, isa, generate, *settings):
+        if not (path := self.folder / f"{name}.o").exists():
+            function = Function(isa)
+            generate(function, *settings)
+            path.write_bytes(llvm.object_code(function.text(name), isa))
+            for callee, emit in function.callees.items():
+                self.write_object(callee, isa, emit)
 
     def dispatch(self, launches, count, records, phases, thread_limit, progress, bases, *_):
         blocks = [*self.guards.blocks, *self.constants]

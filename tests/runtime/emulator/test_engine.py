@@ -15,7 +15,7 @@ from axfuse.runtime.emulator.kernel import generate, lower_layer
 from axfuse.runtime.emulator.kernels.conv.direct import Direct
 from axfuse.runtime.emulator.plan.allocation import share_memory
 from axfuse.runtime.emulator.plan.schedule import lower
-from axfuse.runtime.jit.isa import AVX2, AVX512, AVX512VNNI, GENERIC, NEONDOT
+from axfuse.runtime.jit.isa import AVX2, AVX512, AVX512VNNI, AVXVNNI, GENERIC, NEONDOT
 from axfuse.runtime.jit.native import assembly
 from support import programs
 from support.guards import assert_same_bits
@@ -97,19 +97,22 @@ def test_layers_of_one_shape_share_a_kernel():
     assert kernel(1) == kernel(2)
 
 
-@pytest.mark.parametrize("depthwise", [False, True])
+@pytest.mark.parametrize("kind", ["direct", "depthwise", "winograd"])
 @pytest.mark.parametrize(
-    ("isa", "instruction"),
+    ("isa", "usual", "transformed"),
     [
-        (AVX512VNNI, r"vpdpbusd.*zmm"),
-        (AVX512, r"vpmaddwd.*zmm"),
-        (AVX2, r"vpmaddwd.*ymm"),
-        (NEONDOT, r"sdot"),
+        (AVX512VNNI, r"vpdpbusd.*zmm", r"vpdpwssd.*zmm"),
+        (AVX512, r"vpmaddwd.*zmm", r"vpmaddwd.*zmm"),
+        (AVXVNNI, r"{vex}\s+vpdpbusd.*ymm", r"{vex}\s+vpdpwssd.*ymm"),
+        (AVX2, r"vpmaddwd.*ymm", r"vpmaddwd.*ymm"),
+        (NEONDOT, r"sdot", r"sdot"),
     ],
-    ids=["avx512vnni", "avx512", "avx2", "neondot"],
+    ids=["avx512vnni", "avx512", "avxvnni", "avx2", "neondot"],
 )
-def test_each_instruction_set_compiles_to_its_dot_product(isa, instruction, depthwise):
-    conv = programs.conv(np.random.default_rng(0), 67, 67, Window((3, 3)), depthwise=depthwise)
+def test_each_instruction_set_compiles_to_its_dot_product(isa, usual, transformed, kind):
+    window = Window((3, 3) if kind == "winograd" else (2, 2))
+    instruction = transformed if kind == "winograd" else usual
+    conv = programs.conv(np.random.default_rng(0), 67, 67, window, depthwise=kind == "depthwise")
     (step,) = lower(programs.single_layer(conv, (1, 22, 22, 67)), isa).launches
     assert re.search(instruction, assembly(generate, isa, step.kernel))
 

@@ -102,6 +102,22 @@ def test_the_largest_sums_are_exact(isa, stride, side, deepest):
         ).all()
 
 
+@over(isa for isa in ALL_ISAS if dot_of(isa).wider)
+@pytest.mark.parametrize(
+    ("depth", "stride", "size", "is_transformed"),
+    [(64, 1, 16, True), (16, 1, 16, False), (64, 2, 32, False), (128, 1, 7, False)],
+)
+def test_a_byte_dot_product_leaves_only_deep_wide_layers_to_winograd(
+    isa, depth, stride, size, is_transformed
+):
+    rng = np.random.default_rng(5)
+    conv = programs.conv(rng, depth, 20, Window((3, 3), (stride, stride), (1, 1, 1, 1)))
+    segment = programs.single_layer(conv, (1, size, size, depth))
+    assert isinstance(lower(segment, isa).launches[0].kernel, Winograd) == is_transformed
+    if is_transformed:
+        assert_exact(segment, programs.buffers_for(segment, rng), isa)
+
+
 @every_16_bit_isa
 @pytest.mark.parametrize(
     ("stride", "side", "size"), [(1, 4, (45, 30)), (1, 2, (7, 7)), (2, 4, (45, 30))]

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from axfuse.runtime.jit import cache
+from axfuse.runtime.jit import cache, symbols
 from axfuse.runtime.jit import native as jit
 from axfuse.runtime.jit.isa import GENERIC
 from axfuse.runtime.jit.native import native
@@ -22,21 +22,47 @@ print(native(add, GENERIC, 1)(40), native(add, GENERIC, 2)(40))
 """
 
 
+CALLER = """
+import numpy as np
+from axfuse.runtime.jit import subroutine
+from axfuse.runtime.jit.isa import GENERIC
+from axfuse.runtime.jit.native import native
+
+@subroutine
+def add(f, amount, total):
+    print("generated", end=" ")
+    total[0] = total[0] + amount
+
+def add_twice(f, last):
+    total = f.pointer(np.int64)
+    add(f, 1, total)
+    add(f, last, total)
+    f.returns(total[0])
+
+print(*(native(add_twice, GENERIC, last)(np.array([40])) for last in (1, 2)))
+"""
+
+
 @pytest.fixture
 def entries(tmp_path, monkeypatch):
     monkeypatch.setenv("AXFUSE_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache" / "kernels"
 
 
-def test_only_what_is_damaged_or_changed_is_generated_again(entries, tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def run(entries, tmp_path, monkeypatch, capsys):
     def run(script):
         """As in a new process, which has linked nothing and read no source."""
         monkeypatch.setattr(jit, "_linked", {})
-        jit._source_digest.cache_clear()
+        symbols._source_digest.cache_clear()
         (tmp_path / "script.py").write_text(script)
         runpy.run_path(str(tmp_path / "script.py"))
         return capsys.readouterr().out.strip()
 
+    return run
+
+
+def test_only_what_is_damaged_or_changed_is_generated_again(entries, run):
     assert run(SCRIPT) == "generated generated 41 42"
     damaged = next(entries.iterdir())
     intact = damaged.read_bytes()
@@ -44,6 +70,16 @@ def test_only_what_is_damaged_or_changed_is_generated_again(entries, tmp_path, m
     assert run(SCRIPT) == "generated 41 42"
     assert damaged.read_bytes() == intact
     assert run(SCRIPT.replace("+ amount", "- amount")) == "generated generated 39 38"
+
+
+@pytest.mark.parametrize("linker", ["own", "LLVM"])
+def test_callers_share_a_subroutine_and_rebuild_it_if_it_is_lost(entries, run, linker, monkeypatch):
+    if linker == "LLVM":
+        monkeypatch.setattr(jit.elf, "load", lambda *_: None)
+    assert run(CALLER) == "generated generated 42 43"
+    assert run(CALLER) == "42 43"
+    next(x for x in entries.glob("add_*") if "twice" not in x.name).unlink()
+    assert run(CALLER) == "generated 42 43"
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_code_finds_its_constants():
         %z = fadd double %y, 0.125
         ret double %z
     }"""
-    address = elf.load(llvm.object_code(text, GENERIC))
+    address = elf.load(llvm.object_code(text, GENERIC), {})
     assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(address)(3) == 7.625
 
 
@@ -40,7 +40,7 @@ def test_code_that_calls_a_library_is_left_to_llvm():
         %y = call i64 @library(i64 %x)
         ret i64 %y
     }"""
-    assert elf.load(llvm.object_code(text, GENERIC)) is None
+    assert elf.load(llvm.object_code(text, GENERIC), {}) is None
 
 
 def test_instruction_sets_run_where_llvm_finds_their_features():
@@ -71,3 +71,14 @@ def test_cached_cpu_features_serve_only_the_same_kind_of_cpu(tmp_path, monkeypat
     (tmp_path / "cpuinfo").write_text("processor\t: 0\nflags\t\t: new\n")
     monkeypatch.setattr(host, "Path", lambda _: tmp_path / "cpuinfo")
     assert ask() == {"new"}
+
+
+def test_windows_code_reaches_its_stack_probe_at_any_address():
+    text = """define void @f(ptr %p) nounwind {
+        %frame = alloca [9000 x i8]
+        store ptr %frame, ptr %p
+        ret void
+    }"""
+    machine = llvm._new_machine("x86_64-pc-windows-msvc", "+avx2")
+    code = machine.emit_assembly(llvm.binding.parse_assembly(text))
+    assert "movabsq\t$__chkstk" in code

@@ -1,93 +1,166 @@
-"""Depthwise convolutions. A lane holds one channel, and its dot product spans window rows."""
+"""Depthwise convolutions. A lane holds one channel, and its dot product spans window rows.
+
+For one row of the result and one block of channels, the window's rows are first interleaved into
+lines of words, which stay in cache. Each column of the window is then one dot product a line.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial, reduce
-from operator import or_
+from typing import NamedTuple
 
 import numpy as np
 
 from axfuse.ir.dialects.device.layers import Conv
+from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
-from axfuse.runtime.emulator.codegen.bands import Band, PixelFormat
-from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
-from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
-from axfuse.runtime.emulator.kernels.conv.direct import folded_bias
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue, Line
+from axfuse.runtime.emulator.kernel import Kernel, Launch, Task, Tensor
+from axfuse.runtime.emulator.kernels.conv.direct import epilogue_of, folded_bias
+from axfuse.runtime.emulator.microkernels.columns import interleaved
 from axfuse.runtime.emulator.microkernels.dot import dot_of
-from axfuse.runtime.jit import Function, Isa, Pointer, Value, chunks
-from axfuse.runtime.jit.values import Variable
+from axfuse.runtime.jit import (
+    Function,
+    Index,
+    Isa,
+    Pointer,
+    Value,
+    chunks,
+    concatenate,
+    counted,
+    subroutine,
+    subvector,
+)
 
-PIXELS = 8
-"""At most this many adjacent outputs are computed together, to reuse loads."""
+VECTORS = 4
+"""The vectors in a block of channels."""
 
-UNROLLED_COLUMNS = 7
+UNROLLED_TAPS = 7
+
+TASK_ELEMENTS = 8192
+"""Shorter rows than this are joined in a task."""
 
 
 def lower_depthwise(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Launch:
     dot, (source, *others) = dot_of(isa), inputs
-    _, width, channels = result.size
-    pixels = ceil_div(width, ceil_div(width, PIXELS))
-    # Shifted to be non-negative, several activations pack into a word without masking.
-    pixel = PixelFormat(
-        np.int32, round_up(channels, isa.lanes), 0 if dot.activation is np.int8 else 128
-    )
-    band = Band.over(source, conv.window, pixel, column_unit=pixels)
-    epilogue, epilogue_operands = Epilogue.of(conv.formula, others, result)
-    height = round_up(conv.window.kernel[0], dot.group)
-    taps = zero_padded(zero_padded(conv.weight[..., 0], height, axis=1), pixel.depth, axis=0)
-    words = taps.reshape(pixel.depth, height // dot.group, dot.group, -1).transpose(1, 3, 0, 2)
+    height, width, channels = result.size
+    epilogue, epilogue_operands = epilogue_of(conv, others, result)
+    rows = min(ceil_div(TASK_ELEMENTS, width * channels), height)
+    kernel = Depthwise(conv.window, source.size, rows, epilogue)
+    lines, depth = ceil_div(conv.window.kernel[0], dot.group), round_up(channels, isa.lanes)
+    taps = zero_padded(zero_padded(conv.weight[..., 0], lines * dot.group, axis=1), depth, axis=0)
+    words = taps.reshape(depth, lines, dot.group, -1).transpose(1, 3, 0, 2)
+    block = VECTORS * isa.lanes
     operands = (
-        *band.operands(source, conv.zero_point),
+        source,
+        constant(conv.zero_point),
+        scratch(np.int32, lines * kernel.line_width * block),
         constant(words.astype(dot.weight)),
-        folded_bias(conv, pixel.shift, pixel.depth),
-        scratch(np.int32, band.columns * pixel.depth),
+        folded_bias(conv, dot.shift, depth),
         *epilogue_operands,
     )
-    return Launch(Depthwise(band, pixels, epilogue), band.count, operands, rows=band.rows)
+    return Launch(kernel, ceil_div(height, rows), operands, ceil_div(channels, block), rows=rows)
+
+
+class _Sums(NamedTuple):
+    """Convolves the lines as the epilogue reads them."""
+
+    lines: Line
+    pitch: int
+    """The words of a pixel in a line."""
+    weights: Line
+    bias: Pointer
+    taps: tuple[int, int]
+    """The lines, and the columns of the window."""
+    stride: int
+    dilation: int
+
+    def skipping(self, channels: Value) -> "_Sums":
+        lines, weights = (Line(x.origin + channels, x.pitch) for x in (self.lines, self.weights))
+        return self._replace(lines=lines, weights=weights, bias=self.bias + channels)
+
+    def read(self, f: Function, column: Value, count: int) -> Value:
+        dot, lanes, (height, width) = dot_of(f.isa), f.isa.lanes, self.taps
+        starts = range(0, count, lanes)
+        totals = [f.variable((self.bias + start).load(lanes)) for start in starts]
+        for i in counted(f, height, unroll=2):
+            for j in counted(f, width, UNROLLED_TAPS):
+                words = self.lines.at(i) + (column * self.stride + j * self.dilation) * self.pitch
+                for start, total in zip(starts, totals, strict=True):
+                    operands = (x + start for x in (words, self.weights.at(i * width + j)))
+                    total.value = dot(total.value, *(x.load(lanes) for x in operands))
+        return concatenate([total.value for total in totals])
 
 
 @dataclass(frozen=True)
 class Depthwise(Kernel):
-    band: Band
-    pixels: int
+    window: Window
+    source: tuple[int, ...]
+    rows: int
     epilogue: Epilogue
 
+    @property
+    def line_width(self) -> int:
+        """The pixels of a line, with its padding."""
+        return (self.epilogue.width - 1) * self.window.strides[1] + self.window.span(1)
+
     def emit(self, f: Function, task: Task) -> None:
-        band, depth, lanes = self.band, self.band.pixel.depth, f.isa.lanes
-        pixels = band.fill(f, task)
-        weights, bias, sums = (task.array(np.int32) for _ in range(3))
+        source, padding = task.tensor(), task.array(np.int8)
+        lines, weights, bias = (task.array(np.int32) for _ in range(3))
         writer = self.epilogue.bind(f, task)
-        with band.each_row(f, task) as (row, y):
-            with f.loop(0, band.columns, self.pixels) as column, f.loop(0, depth, lanes) as channel:
-                totals = [f.variable((bias + channel).load(lanes)) for _ in range(self.pixels)]
-                self._convolve(
-                    f, pixels + band.corner(row, column) + channel, weights + channel, totals
+        height, channels = self.window.output_size(self.source)[0], self.source[2]
+        window, top = self.window, task.band * self.rows
+        with f.loop(top, (top + self.rows).minimum(height)) as y:
+            for first, count in task.blocks(channels, VECTORS * f.isa.lanes):
+                pitch = round_up(count, f.isa.lanes)
+                block = Tensor(source.origin + first, source.row_stride, source.pixel_stride)
+                self._fill(f, block, padding + first, y, count, lines)
+                sums = _Sums(
+                    Line(lines, f.index(self.line_width * pitch)),
+                    pitch,
+                    Line(weights + first, f.index(round_up(channels, f.isa.lanes))),
+                    bias + first,
+                    (ceil_div(window.kernel[0], dot_of(f.isa).group), window.kernel[1]),
+                    window.strides[1],
+                    window.dilations[1],
                 )
-                for i, total in enumerate(totals):
-                    sums[(column + i) * depth + channel] = total.value
-            writer.write(y, sums_reader(sums, f.index(0), depth))
+                writer.write_sums(y, sums, first, count)
 
-    def _convolve(
-        self, f: Function, corner: Pointer, weights: Pointer, totals: Sequence[Variable]
+    def _fill(
+        self, f: Function, source: Tensor, padding: Pointer, y: Value, count: int, lines: Pointer
     ) -> None:
-        band, dot = self.band, dot_of(f.isa)
-        (height, width), (down, across) = band.window.kernel, band.window.dilations
-        for top, rows in chunks(f, height, dot.group):
-            for left, columns in chunks(f, width, UNROLLED_COLUMNS):
-                start = corner + band.offset(top * down, left * across)
-                taps = weights + (top // dot.group * width + left) * band.pixel.depth
-                vectors = [(taps + j * band.pixel.depth).load(f.isa.lanes) for j in range(columns)]
-                packed = cache(partial(self._packed_column, start, rows))
-                for i, total in enumerate(totals):
-                    for j, vector in enumerate(vectors):
-                        word = packed(i * band.window.strides[1] + j * across)
-                        total.value = dot(total.value, word, vector)
+        window, (height, width, _), group = self.window, self.source, dot_of(f.isa).group
+        pitch, blank = round_up(count, f.isa.lanes), (padding, f.index(0))
+        used = self.line_width
+        left = min(window.pads[1], used)
+        right = min(left + width, used)
 
-    def _packed_column(self, start: Pointer, rows: int, column: int) -> Value:
-        """Pack some rows of one window column into a word for each channel."""
-        band, isa = self.band, start.function.isa
-        bits, down = 32 // dot_of(isa).group, band.window.dilations[0]
-        numbers = [(start + band.offset(i * down, column)).load(isa.lanes) for i in range(rows)]
-        if not band.pixel.shift:
-            numbers = [x & (2**bits - 1) for x in numbers]
-        return reduce(or_, (x << i * bits for i, x in enumerate(numbers)))
+        def row(tap: Index) -> tuple[Pointer, Value]:
+            at = y * window.strides[0] + tap * window.dilations[0] - window.pads[0]
+            inside = (at >= 0) & (at < height)
+            address = inside.where(source.row(at).origin.address, padding.address)
+            return f.at(address, np.int8), inside.where(source.pixel_stride, 0)
+
+        for top, taps in chunks(f, window.kernel[0], group):
+            line, rows = lines + top // group * (self.line_width * pitch), range(taps)
+            for start, stop in (0, left), (left, right), (right, used):
+                if start < stop:
+                    own = tuple(row(top + i) if start == left < right else blank for i in rows)
+                    _interleave(f, count, own, f.index(stop - start), line + start * pitch)
+
+
+@subroutine
+def _interleave(
+    f: Function, count: int, rows: tuple[tuple[Pointer, Value], ...], pixels: Value, line: Pointer
+) -> None:
+    """Each row is its first pixel's `count` codes, and the stride of its pixels."""
+    dot, lanes = dot_of(f.isa), f.isa.lanes
+    with f.loop(pixels) as x:
+        for start in range(0, count, dot.group * lanes):
+            size = min(count - start, dot.group * lanes)
+            codes = [(origin + (x * stride + start)).load(size) for origin, stride in rows]
+            wide = [subvector(c, 0, dot.group * lanes).astype(dot.activation) for c in codes]
+            # Rows beyond the window have weights of zero, so they may hold anything.
+            words = interleaved([*wide, *[wide[-1]] * (dot.group - len(wide))])
+            for i in range(ceil_div(size, lanes)):
+                word = (words[i].view(dot.activation) ^ dot.shift).view(np.int32)
+                line[x * round_up(count, lanes) + (start + i * lanes)] = word

@@ -1,19 +1,21 @@
 """Direct convolution: an implicit GEMM over each window, with no im2col buffer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.ir.dialects.tensor.windows import Window
+from axfuse.ir.types import Array
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.emulator.codegen.bands import WORD, Band, PixelFormat
-from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue, StoredSums
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
 from axfuse.runtime.emulator.microkernels.dot import dot_of
-from axfuse.runtime.emulator.microkernels.tiles import UNROLL, Term, Tile
-from axfuse.runtime.jit import Function, Isa, Pointer, counted
+from axfuse.runtime.emulator.microkernels.rows import Upcoming, Windows, multiply_row
+from axfuse.runtime.emulator.microkernels.tiles import Tile
+from axfuse.runtime.jit import Function, Isa
 
 CACHED_WORDS = 128 * 1024
 """Weights of more words than this don't stay in cache from one band to the next."""
@@ -35,24 +37,30 @@ def folded_bias(conv: Conv, shift: int, size: int) -> View:
     return constant(zero_padded((conv.bias - excess).astype(np.int32), size))
 
 
+def epilogue_of(conv: Conv, others: Sequence[View], result: View) -> tuple[Epilogue, list[View]]:
+    largest = 255 * 127 * conv.weight[0].size + int(np.abs(conv.bias).max())
+    return Epilogue.of(conv.formula, others, result, largest_sum=min(largest, 2**31))
+
+
 def lower_direct(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Launch:
     dot, (source, *others) = dot_of(isa), inputs
     _, width, channels = result.size
     tile = Tile.covering(isa, width, channels)
     pixel = PixelFormat(dot.activation, _depth(source.size[2], conv.window, dot.group), dot.shift)
     band = Band.over(source, conv.window, pixel, column_unit=tile.pixels)
-    epilogue, epilogue_operands = Epilogue.of(conv.formula, others, result)
-    kernel = Direct(band, tile, epilogue)
-    runs = zero_padded(conv.weight, pixel.depth).reshape(channels, -1, kernel.run)
+    epilogue, epilogue_operands = epilogue_of(conv, others, result)
+    offsets = _run_offsets(band)
+    runs = zero_padded(conv.weight, pixel.depth).reshape(channels, offsets.size, -1)
+    runs = zero_padded(runs, round_up(runs.shape[2], tile.group))
     operands = (
         *band.operands(source, conv.zero_point),
-        constant(
-            tile.pack(zero_padded(runs, round_up(kernel.run, dot.group)).reshape(channels, -1))
-        ),
+        constant(offsets),
+        constant(tile.pack(runs.reshape(channels, -1))),
         folded_bias(conv, dot.shift, round_up(channels, tile.channels)),
         scratch(np.int32, band.columns * tile.channels),
         *epilogue_operands,
     )
+    kernel = Direct(band, tile, epilogue, offsets.size, runs.shape[2] // tile.group)
     return Launch(kernel, band.count, operands, ceil_div(channels, tile.channels), rows=band.rows)
 
 
@@ -68,6 +76,13 @@ def _run_pixels(window: Window) -> int:
     return window.kernel[1] if window.dilations[1] == 1 else 1
 
 
+def _run_offsets(band: Band) -> Array:
+    """Where each contiguous run of a window starts, from its corner."""
+    (height, width), (down, across) = band.window.kernel, band.window.dilations
+    runs = np.ndindex(height, width // _run_pixels(band.window))
+    return np.array([band.offset(i * down, j * across) for i, j in runs], np.int64)
+
+
 @dataclass(frozen=True)
 class Direct(Kernel):
     """Computes a block of output channels at a time, so its weights stay in cache for the band."""
@@ -75,42 +90,24 @@ class Direct(Kernel):
     band: Band
     tile: Tile
     epilogue: Epilogue
-
-    @property
-    def run(self) -> int:
-        """The length of a window's contiguous runs of activations."""
-        return _run_pixels(self.band.window) * self.band.pixel.depth
+    runs: int
+    terms: int
+    """In each run."""
 
     def emit(self, f: Function, task: Task) -> None:
         band, tile = self.band, self.tile
-        pixels = band.fill(f, task)
+        pixels, offsets = band.fill(f, task), task.array(np.int64)
         weights, bias, sums = (task.array(np.int32) for _ in range(3))
         writer = self.epilogue.bind(f, task)
-        height, width = band.window.kernel
-        words = height * width // _run_pixels(band.window) * ceil_div(self.run, dot_of(f.isa).group)
-        stride = band.window.strides[1] * band.pixel.depth
-        across = band.columns // tile.pixels
+        words = self.runs * self.terms * tile.words
+        stride, tiles = band.window.strides[1] * band.pixel.depth, band.columns // tile.pixels
         for first, count in task.blocks(self.epilogue.channels, tile.channels):
-            block = weights + first * words
+            block = weights + first * (words // tile.channels)
             with band.each_row(f, task) as (row, y):
-                with f.loop(0, band.columns, tile.pixels) as column:
-                    terms = self._terms(f, pixels + band.corner(row, column), block)
-                    if are_far(words * self.epilogue.channels, band):
-                        part = row * across + column // tile.pixels
-                        upcoming = block + words * tile.channels
-                        terms = tile.prefetching(
-                            f, terms, upcoming, words, part, band.rows * across
-                        )
-                    tile.multiply(f, terms, stride, bias + first, sums + column * tile.channels)
-                writer.write(y, sums_reader(sums, first, tile.channels), first=first, count=count)
-
-    def _terms(self, f: Function, corner: Pointer, weights: Pointer) -> Iterator[Term]:
-        band, group = self.band, dot_of(f.isa).group
-        (height, width), (down, across) = band.window.kernel, band.window.dilations
-        runs, words = width // _run_pixels(band.window), ceil_div(self.run, group)
-        for i in counted(f, height):
-            for j in counted(f, runs):
-                run = corner + band.offset(i * down, j * across)
-                run_weights = weights + (i * runs + j) * (words * self.tile.channels)
-                for word in counted(f, words, unroll=UNROLL):
-                    yield run + word * group, run_weights + word * self.tile.channels
+                corner, upcoming = pixels + band.corner(row, 0), None
+                if are_far(words // tile.channels * self.epilogue.channels, band):
+                    part = ceil_div(words, band.rows)
+                    upcoming = Upcoming(block + (row * part + words), 4 * part)
+                windows = Windows(corner, stride, tiles, self.terms, self.runs, offsets)
+                multiply_row(f, tile, windows, block, bias + first, sums, upcoming)
+                writer.write_sums(y, StoredSums.at(sums, tile.channels), first, count)

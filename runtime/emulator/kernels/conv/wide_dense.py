@@ -23,7 +23,7 @@ from axfuse.runtime.emulator.buffers import (
     zero_padded,
 )
 from axfuse.runtime.emulator.codegen.bands import Band, PixelFormat
-from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue, StoredSums
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
 from axfuse.runtime.emulator.kernels.conv.direct import are_far
 from axfuse.runtime.emulator.kernels.conv.wide_sums import folded_bias, sum_dtype
@@ -108,7 +108,7 @@ class WideDense(Kernel):
                 (line.sum_whole if self.dtype == np.int32 else line.sum_in_parts)(
                     block, bias + first
                 )
-                writer.write(y, sums_reader(sums, first, tile.channels), first=first, count=count)
+                writer.write_sums(y, StoredSums.at(sums, tile.channels), first, count)
 
 
 @dataclass(frozen=True)

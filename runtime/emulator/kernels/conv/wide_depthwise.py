@@ -10,12 +10,16 @@ import numpy as np
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.emulator.codegen.bands import Band, PixelFormat
-from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue, StoredSums
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
-from axfuse.runtime.emulator.kernels.conv.depthwise import PIXELS, UNROLLED_COLUMNS
 from axfuse.runtime.emulator.kernels.conv.wide_sums import folded_bias, sum_dtype
 from axfuse.runtime.jit import Function, Isa, Pointer, Value, chunks, counted
 from axfuse.runtime.jit.values import Variable
+
+PIXELS = 8
+"""At most this many adjacent outputs are computed together, to reuse loads."""
+
+UNROLLED_COLUMNS = 7
 
 
 def lower_wide_depthwise(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Launch:
@@ -58,7 +62,7 @@ class WideDepthwise(Kernel):
                 self._convolve(f, corner, weights + channel, totals)
                 for i, total in enumerate(totals):
                     sums[(column + i) * depth + channel] = total.value.astype(np.float32)
-            writer.write(y, sums_reader(sums, f.index(0), depth))
+            writer.write_sums(y, StoredSums.at(sums, depth), f.index(0), self.epilogue.channels)
 
     def _convolve(
         self, f: Function, corner: Pointer, weights: Pointer, totals: Sequence[Variable]

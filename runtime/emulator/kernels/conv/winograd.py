@@ -1,7 +1,8 @@
-"""Winograd's 3x3 convolution, for instruction sets whose dot product takes 16-bit operands."""
+"""Winograd's 3x3 convolution, on the dot product of 16-bit operands."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,13 +10,14 @@ from axfuse.ir.dialects.device.layers import Conv
 from axfuse.ir.types import Array
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.emulator.codegen.bands import Band, PixelFormat
-from axfuse.runtime.emulator.codegen.epilogue import Epilogue, sums_reader
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue, StoredSums
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
-from axfuse.runtime.emulator.kernels.conv.direct import folded_bias
+from axfuse.runtime.emulator.kernels.conv.direct import epilogue_of, folded_bias
 from axfuse.runtime.emulator.kernels.conv.transforms import TRANSFORMS, Transform
-from axfuse.runtime.emulator.microkernels.dot import dot_of
-from axfuse.runtime.emulator.microkernels.tiles import UNROLL, Tile
-from axfuse.runtime.jit import Function, Index, Isa, Pointer, Value, chunks, counted
+from axfuse.runtime.emulator.microkernels.dot import dot_of, has_16_bit_dot, with_16_bit_dot
+from axfuse.runtime.emulator.microkernels.rows import Upcoming, Windows, multiply_row
+from axfuse.runtime.emulator.microkernels.tiles import Tile
+from axfuse.runtime.jit import Function, Index, Isa, Pointer, Value, chunks, subroutine
 
 PATCHES = 20
 """Transformed weights are large, so each band uses them on about this many patches."""
@@ -29,13 +31,16 @@ MEMORY_BOUND_PATCHES = 12
 MIN_SAVING = 48
 """The multiplications that each output must save to cover the cost of the transforms."""
 
+BYTE_ADVANTAGE = 2.5
+"""A dot product of bytes does twice the work of one of int16, and loads far smaller weights."""
+
 
 def best_transform(isa: Isa, conv: Conv, result: View) -> Transform | None:
     """The fastest transform that is exact for this layer, or None if direct is faster."""
     window = conv.window
     if (window.kernel, window.dilations) != ((3, 3), (1, 1)):
         return None
-    if conv.depthwise or dot_of(isa).weight is not np.int16:
+    if conv.depthwise or not has_16_bit_dot(isa):
         return None
     (height, width, _), depth = result.size, conv.weight.shape[3]
     largest_sum = 128 * int(np.abs(conv.weight).sum(axis=(1, 2, 3), dtype=np.int64).max())
@@ -51,9 +56,14 @@ def best_transform(isa: Isa, conv: Conv, result: View) -> Transform | None:
         for transform in TRANSFORMS
         if window.strides == (transform.stride, transform.stride)
         and largest_sum << transform.scale_bits < 2**31
-        and products_per_output(transform) <= 9 * depth - MIN_SAVING
+        and (products_per_output(transform) + MIN_SAVING) * _product_cost(isa) <= 9 * depth
     )
     return min(suitable, key=products_per_output, default=None)
+
+
+def _product_cost(isa: Isa) -> float:
+    """The time of one of Winograd's products, against one of a direct convolution."""
+    return 1 if dot_of(isa).group == 2 else BYTE_ADVANTAGE
 
 
 def lower_winograd(
@@ -63,10 +73,10 @@ def lower_winograd(
     height, width, channels = result.size
     down, across = ceil_div(height, transform.side), ceil_div(width, transform.side)
     rows = ceil_div(down, max(1, round(down * across / max(PATCHES, across))))
-    tile = Tile.covering(isa, rows * across, channels)
+    tile = Tile.covering(with_16_bit_dot(isa), rows * across, channels)
     pixel = PixelFormat(np.int16, round_up(source.size[2], isa.lanes))
     band = Band.over(source, conv.window, pixel, rows * transform.side, transform.side)
-    epilogue, epilogue_operands = Epilogue.of(conv.formula, others, result)
+    epilogue, epilogue_operands = epilogue_of(conv, others, result)
     kernel = Winograd(transform, band, tile, epilogue)
     operands = (
         *band.operands(source, conv.zero_point),
@@ -79,7 +89,8 @@ def lower_winograd(
     )
     blocks, saving = ceil_div(channels, tile.channels), 9 * transform.side**2 / kernel.planes
     # The transforms take about a fifth of the time.
-    return Launch(kernel, band.count, operands, blocks, speedup=0.8 * saving, rows=band.rows)
+    speedup = max(1, 0.8 * saving / _product_cost(isa))
+    return Launch(kernel, band.count, operands, blocks, speedup=speedup, rows=band.rows)
 
 
 def _transformed_weights(transform: Transform, weight: Array) -> Array:
@@ -126,7 +137,7 @@ class Winograd(Kernel):
             self._transform_outputs(f, products, bias + first, sums)
             with band.each_row(f, task) as (row, y):
                 line = sums + row * (band.columns * tile.channels)
-                writer.write(y, sums_reader(line, first, tile.channels), first=first, count=count)
+                writer.write_sums(y, StoredSums.at(line, tile.channels), first, count)
 
     def _each_patch(self, f: Function) -> Iterator[tuple[Value, Value, Value]]:
         """Each patch's number, and the row and column of its first output."""
@@ -139,51 +150,63 @@ class Winograd(Kernel):
         band, size, depth = self.band, self.transform.size, self.band.pixel.depth
         for patch, row, column in self._each_patch(f):
             for channel, lanes in chunks(f, depth, 2 * f.isa.lanes):
-                source = _Grid(pixels + band.corner(row, column) + channel, band.width, depth)
-                target = _Grid(planes + patch * depth + channel, size, self.plane(depth))
-                for i, j, x in _transformed(f, self.transform.inputs, source, size, lanes):
-                    target.at(i, j).store(x)
+                source = _Grid.of(pixels + band.corner(row, column) + channel, band.width, depth)
+                target = _Grid.of(planes + patch * depth + channel, size, self.plane(depth))
+                _transform_input(f, self.transform, lanes, source, target)
 
     def _multiply(self, f: Function, planes: Pointer, weights: Pointer, products: Pointer) -> None:
         tile, depth = self.tile, self.band.pixel.depth
-        words, parts = depth // 2, ceil_div(self.patches, tile.pixels)
-        size, last = self.transform.size, len(self.transform.weights) - 1
-        with f.loop(size) as down, f.loop(size) as across, f.loop(parts) as part:
-            plane, patch = down * size + across, part * tile.pixels
-            matrix = down.minimum(last) * (last + 1) + across.minimum(last)
-            x = planes + plane * self.plane(depth) + patch * depth
-            w = weights + matrix * (words * tile.channels)
-            terms = ((x + i * 2, w + i * tile.channels) for i in counted(f, words, UNROLL))
-            fetching = tile.prefetching(
-                f, terms, w + max(words * tile.channels, PREFETCH_WORDS), words, part, parts
-            )
-            target = products + plane * self.plane(tile.channels) + patch * tile.channels
-            tile.multiply(f, fetching, depth, None, target)
+        terms, tiles = depth // 2, ceil_div(self.patches, tile.pixels)
+        size, last, words = self.transform.size, len(self.transform.weights) - 1, terms * tile.words
+        with f.loop(size) as down, f.loop(size) as across:
+            plane = down * size + across
+            matrix = weights + (down.minimum(last) * (last + 1) + across.minimum(last)) * words
+            patches = Windows(planes + plane * self.plane(depth), depth, tiles, terms)
+            upcoming = Upcoming(matrix + max(words, PREFETCH_WORDS), 4 * words)
+            target = products + plane * self.plane(tile.channels)
+            multiply_row(f, tile, patches, matrix, None, target, upcoming)
 
     def _transform_outputs(
         self, f: Function, products: Pointer, bias: Pointer, sums: Pointer
     ) -> None:
-        transform, columns, depth = self.transform, self.band.columns, self.tile.channels
-        size, lanes = transform.size, f.isa.lanes
+        size, columns, depth = self.transform.size, self.band.columns, self.tile.channels
         for patch, row, column in self._each_patch(f):
-            with f.loop(0, depth, lanes) as channel:
-                source = _Grid(products + patch * depth + channel, size, self.plane(depth))
-                target = _Grid(sums + (row * columns + column) * depth + channel, columns, depth)
-                offset = (bias + channel).load(lanes)
-                for i, j, x in _transformed(f, transform.outputs, source, size, lanes):
-                    target.at(i, j).store(transform.unscaled(x) + offset)
+            with f.loop(0, depth, f.isa.lanes) as channel:
+                source = _Grid.of(products + patch * depth + channel, size, self.plane(depth))
+                target = _Grid.of(sums + (row * columns + column) * depth + channel, columns, depth)
+                _transform_output(f, self.transform, source, bias + channel, target)
 
 
-@dataclass(frozen=True)
-class _Grid:
-    """Rows of `width` vectors that start `stride` numbers apart."""
+class _Grid(NamedTuple):
+    """Rows of vectors."""
 
     origin: Pointer
-    width: int
-    stride: int
+    row_stride: Value
+    stride: Value
+
+    @classmethod
+    def of(cls, origin: Pointer, width: int, stride: int) -> "_Grid":
+        return cls(origin, origin.function.index(width * stride), origin.function.index(stride))
 
     def at(self, row: Index, column: Index) -> Pointer:
-        return self.origin + row * (self.width * self.stride) + column * self.stride
+        return self.origin + self.row_stride * row + self.stride * column
+
+
+@subroutine
+def _transform_input(
+    f: Function, transform: Transform, lanes: int, patch: _Grid, planes: _Grid
+) -> None:
+    for i, j, x in _transformed(f, transform.inputs, patch, transform.size, lanes):
+        planes.at(i, j).store(x)
+
+
+@subroutine
+def _transform_output(
+    f: Function, transform: Transform, products: _Grid, bias: Pointer, sums: _Grid
+) -> None:
+    offset = bias.load(f.isa.lanes)
+    for i, j, x in _transformed(f, transform.outputs, products, transform.size, f.isa.lanes):
+        sums.at(i, j).store(transform.unscaled(x) + offset)
 
 
 def _transformed(
@@ -194,7 +217,7 @@ def _transformed(
     lanes: int,
 ) -> Iterator[tuple[Index, Index, Value]]:
     """Transform down the columns of a square patch, and then along the rows."""
-    temp = _Grid(f.local(patch.origin.dtype, size * size * lanes), size, lanes)
+    temp = _Grid.of(f.local(patch.origin.dtype, size * size * lanes), size, lanes)
     with f.loop(size) as column:
         results = transform([patch.at(i, column).load(lanes) for i in range(size)])
         for i, x in enumerate(results):

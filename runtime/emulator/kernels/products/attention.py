@@ -10,7 +10,7 @@ import numpy as np
 from axfuse.ir.dialects.device.products import NORM, Attention
 from axfuse.ir.dialects.device.runs import LANES
 from axfuse.runtime.emulator.buffers import Buffer, View, scratch
-from axfuse.runtime.emulator.codegen.epilogue import Epilogue, narrowed, rint
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue, rint
 from axfuse.runtime.emulator.codegen.logits import Offsets, exponentials
 from axfuse.runtime.emulator.codegen.tokens import (
     TASK_ELEMENTS,
@@ -29,6 +29,7 @@ from axfuse.runtime.emulator.codegen.tokens import (
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task, lower_layer
 from axfuse.runtime.emulator.kernels.products.scores import Product, Scores, norm_of
 from axfuse.runtime.emulator.microkernels.dot import with_16_bit_dot
+from axfuse.runtime.emulator.microkernels.narrowing import narrowed
 from axfuse.runtime.emulator.microkernels.tiles import Tile
 from axfuse.runtime.jit import Function, Isa, Pointer, Value, chunks
 

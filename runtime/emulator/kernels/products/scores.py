@@ -8,9 +8,10 @@ import numpy as np
 
 from axfuse.ir.dialects.device.products import LEAST_NORM, NORM, Balance
 from axfuse.runtime.emulator.buffers import Buffer, View, ceil_div, constant, round_up, scratch
-from axfuse.runtime.emulator.codegen.epilogue import narrowed, rint, sqrt
+from axfuse.runtime.emulator.codegen.epilogue import rint, sqrt
 from axfuse.runtime.emulator.codegen.tokens import Batch, Reals, Run, Runs, Spans, squared, store
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
+from axfuse.runtime.emulator.microkernels.narrowing import narrowed
 from axfuse.runtime.emulator.microkernels.tiles import UNROLL, Term, Tile
 from axfuse.runtime.jit import Function, Pointer, Value, chunks, counted
 
