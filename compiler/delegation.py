@@ -13,6 +13,7 @@ from axfuse.compiler.calibration.probe import Probe
 from axfuse.compiler.calibration.reservoir import EFFORTS, SampleReservoir
 from axfuse.compiler.calibration.samples import Sample
 from axfuse.compiler.config import CompilerConfig
+from axfuse.compiler.marking import marked, unmarked, widened
 from axfuse.compiler.placement import Placement
 from axfuse.compiler.report.summary import Report
 from axfuse.ir.dialects.device.boundary import Segment, Transfer, add_segment
@@ -56,10 +57,11 @@ def delegate(
         probe = Probe(source.graph, entering)
         spool = _Spool(EFFORTS[config.effort], probe=probe, folder=Path(folder))
         collect_ranges(placement.partition.graph, samples, spool)
-        steps = {
-            node: _compile(backend, region, _Replay(spool, region.inputs), options)
-            for node, region in placement.regions.items()
-        }
+        steps = {}
+        for node, region in placement.regions.items():
+            handed = region if backend.keeps_names else marked(region)
+            calibration = _Replay(spool, region.inputs, handed.inputs)
+            steps[node] = unmarked(_compile(backend, handed, calibration, options), region)
     # What the back end has cut off joins our own host work, so that fusions see one graph.
     builder, parts = Builder(), placement.partition.graph
     values = {x: builder.input(x.type, x.name) for x in parts.inputs}
@@ -102,14 +104,17 @@ class _Replay(Sequence[Sequence[Array]]):
 
     spool: _Spool
     inputs: Sequence[Value]
+    handed: Sequence[Value]
+    """The same inputs, as the back end gets them."""
 
     def __len__(self) -> int:
         return len(self.spool.files)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return [self.spool.read(file, self.inputs) for file in self.spool.files[index]]
-        return self.spool.read(self.spool.files[index], self.inputs)
+            return [self[i] for i in range(len(self))[index]]
+        sample = self.spool.read(self.spool.files[index], self.inputs)
+        return list(map(widened, sample, self.handed))
 
 
 def _compile(
@@ -133,19 +138,23 @@ def _connect(region: Graph, segment: ForeignSegment, found: Description) -> Grap
     given = [builder.input(x.type) for x in region.inputs]
     tensors = _named((x.name for x in declared.input), given)
     tensors = _through(builder, found.preamble, tensors)
-    results = add_segment(builder, segment, _pick(labels(segment.inputs), tensors))
-    tensors = _named((info.name for info in segment.outputs), results)
-    tensors = _through(builder, found.postamble, tensors)
+    in_order = found.in_order and found.preamble is not None
+    results = add_segment(builder, segment, _pick(labels(segment.inputs), tensors, in_order))
+    by_buffer = dict(zip(segment.outputs, results, strict=True))
+    tensors = [(info.name, by_buffer[info]) for info in found.outputs]
+    tensors = _through(builder, found.postamble, tensors, found.in_order)
     wanted = _named((y.name for y in declared.output), region.outputs)
     return builder.finish(*_pick(_labels(wanted), tensors))
 
 
-def _through(builder: Builder, cut: Path | None, tensors: _Tensors) -> _Tensors:
+def _through(
+    builder: Builder, cut: Path | None, tensors: _Tensors, in_order: bool = False
+) -> _Tensors:
     """The results of an ONNX file, and the tensors that pass it by."""
     if cut is None:
         return tensors
     model = from_onnx(load_onnx(cut))
-    inputs = _pick(_labels([(x.name, x) for x in model.graph.inputs]), tensors)
+    inputs = _pick(_labels([(x.name, x) for x in model.graph.inputs]), tensors, in_order)
     model.graph.result_types([x.type for x in inputs])
     results = _named(model.output_names, builder.inline(model.graph, *inputs))
     return results + [(name, x) for name, x in tensors if x not in inputs]
@@ -168,5 +177,9 @@ def _labels(tensors: _Tensors) -> list[Label]:
     return [(name, x.type.dims) for name, x in tensors]
 
 
-def _pick(wanted: Sequence[Label], tensors: _Tensors) -> list[Value]:
-    return [tensors[place][1] for place in locate(wanted, _labels(tensors))]
+def _pick(wanted: Sequence[Label], tensors: _Tensors, in_order: bool = False) -> list[Value]:
+    offered = _labels(tensors)
+    is_aligned = [shape for _, shape in wanted] == [shape for _, shape in offered]
+    if in_order and is_aligned and set(wanted) != set(offered):
+        return [x for _, x in tensors]
+    return [tensors[place][1] for place in locate(wanted, offered)]

@@ -25,7 +25,7 @@ from axfuse.compiler.quantization.scales import choose_scales
 from axfuse.compiler.stages import form_stages
 from axfuse.passes.expansion import lower_own_operators
 from axfuse.passes.legalize import legalize
-from axfuse.passes.manager import Pass
+from axfuse.passes.manager import Group, Pass
 from axfuse.passes.partition import partition
 from axfuse.passes.rewrite import Event
 from axfuse.passes.simplify import simplify
@@ -36,6 +36,7 @@ def legalization(
     config: CompilerConfig, target: Target, is_qdq: bool, log: Sequence[Event]
 ) -> list[Pass]:
     """From the imported graph to the operators that the device has."""
+    own = target.legalizations
     return [
         # First, so that the clips carry the model's scales through every rewrite.
         *([rounding_as_clips] if is_qdq else []),
@@ -43,7 +44,7 @@ def legalization(
         # Users' passes see the simplified model, before it is bent to the device's operators.
         *config.passes,
         *([partial(lower_own_operators, log=log)] if config.passes else []),
-        legalize(target.any_layout),
+        legalize(target.any_layout) if own is None else Group("legalize", own),
     ]
 
 

@@ -25,7 +25,8 @@ def instantiate(
     builder, values = Builder(), inputs
     parts: Sequence[Any] = replacement if isinstance(replacement, list | tuple) else [replacement]
     if parts and all(isinstance(part, Value) for part in parts):
-        replacement = trace(inputs, parts)
+        values = tuple(dict.fromkeys(inputs))  # A node may read one value twice.
+        replacement = trace(values, parts)
     if isinstance(replacement, Graph):
         verify(replacement)
         if len(replacement.inputs) != len(values):

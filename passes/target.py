@@ -1,6 +1,6 @@
 """Targets as data: what a device runs, and how it lays tensors out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ from axfuse.ir.dialects.tensor.composite import Composite
 from axfuse.ir.graph import Node
 from axfuse.ir.operator import Operator
 from axfuse.passes.layout import fits_nchw
+from axfuse.passes.manager import Pass
 
 Constraint: TypeAlias = Callable[..., str | None]
 """Takes an operator and its inputs' shapes, and gives the reason to refuse it, if any."""
@@ -32,6 +33,8 @@ class Target:
     any_layout: bool = False
     """Whether it rearranges tensors itself. If not, each node must be in NCHW form as it is."""
     precisions: tuple[str, ...] = ("int8",)
+    legalizations: Sequence[Pass] | None = None
+    """The passes that bend a graph to its operators, if the built-in ones don't suit them."""
 
     def refusal(self, node: Node) -> str | None:
         """Why the device cannot run this node, or `None` when it can."""

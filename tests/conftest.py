@@ -1,9 +1,9 @@
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from hypothesis.internal.conjecture import providers
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import onnxruntime themselves.
 
@@ -18,8 +18,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 # Hypothesis also draws the literals of whichever of our modules happen to be imported, so one test
-# would change another's examples. It has no setting against that.
-providers._get_local_constants = lambda: providers._local_constants
+# would change another's examples. It has no setting against that, and older releases don't.
+with suppress(ImportError):
+    from hypothesis.internal.conjecture.providers import _local_constants
+
+    pytest.MonkeyPatch().setattr(
+        "hypothesis.internal.conjecture.providers._get_local_constants", lambda: _local_constants
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from axfuse.ir.graph import Builder
 from axfuse.ir.ops import Concat, Conv, ConvTranspose, MatMul, Reshape, Slice, Transpose, Window
+from axfuse.ir.types import TensorType
 from axfuse.passes.pattern import Match
 from axfuse.passes.rule import Answer, Decline, fusion
 
@@ -70,9 +71,13 @@ def ungroup(conv: Conv | ConvTranspose, match: Match) -> Answer:
     x = match.inputs[0].type
     if not x.is_static:
         return Decline("its shape is not fixed")
-    reads, writes = x.dims[1] // conv.groups, conv.bias.size // conv.groups
-    if conv.groups == 1 or (isinstance(conv, Conv) and reads == writes == 1):
+    if conv.groups == 1 or (isinstance(conv, Conv) and conv.groups == x.dims[1] == conv.bias.size):
         return Decline("")
+    return in_dense_bundles(conv, x)
+
+
+def in_dense_bundles(conv: Conv | ConvTranspose, x: TensorType) -> Answer:
+    reads, writes = x.dims[1] // conv.groups, conv.bias.size // conv.groups
     step = max(1, _BUNDLE_CHANNELS // max(reads, writes))
     if step >= conv.groups:
         return _dense(conv, range(conv.groups))

@@ -33,6 +33,8 @@ class Description:
     preamble: Path | None = None
     """An ONNX file of what its compiler cut off the region's start, for the host to run."""
     postamble: Path | None = None
+    in_order: bool = False
+    """Whether tensors meet those of the two files by position, where their names don't match."""
 
 
 class Instance(ABC):
@@ -67,6 +69,9 @@ class Backend(ABC):
 
     fusions: Mapping[str, Callable[[Graph, Node], Any]] = MappingProxyType({})
     """For each field of `Shortcuts` that its instances can use, the function that finds it."""
+
+    keeps_names: bool = True
+    """If its compiler doesn't, each input and output of a region gets a shape of its own."""
 
     @abstractmethod
     def devices(self) -> Sequence[Device]:

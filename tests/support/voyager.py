@@ -1,12 +1,14 @@
 """A strict fake of the documented interface of Axelera's Voyager SDK.
 
-It lists tensors in reverse, pads and scales unlike axfuse, and computes in float between its int8
-buffers. Each misuse fails, and is also recorded in case the failure is swallowed.
+It refuses operators that the vendor doesn't list, and keeps neither our tensors' names nor their
+order. It pads and scales unlike axfuse, and computes in float between its int8 buffers. Each misuse
+fails, and is also recorded in case the failure is swallowed.
 """
 
 import enum
 import json
 import sys
+import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +20,8 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
+
+from support.voyager_operators import refusals
 
 ERRORS = {
     name: type(name, (Exception,), {})
@@ -40,16 +44,16 @@ class DeviceInfo:
     name: str = "metis-0:3:0"
     subdevice_count: int = 4
     board_type: BoardType = BoardType.m2
-    board_controller_board_type: str = "110m"
+    board_controller_board_type: str = "a code name"
 
 
 @dataclass(frozen=True)
 class TensorInfo:
-    name: str
     unpadded_shape: list
     padding: list
     scale: float
     zero_point: int
+    name = ""
     dtype = np.int8
 
     @property
@@ -71,7 +75,9 @@ class Voyager:
 
     cuts: bool = False
     """Whether the compiler leaves a preamble and a postamble, without which results are wrong."""
-    names: bool = True
+    board_model: str | None = "110m"
+    """`None` is for a release that cannot tell."""
+    has_core_clocks: bool = True
     polls: float = 1
     """How often a setting reports that it is pending."""
     failure: str = ""
@@ -82,6 +88,7 @@ class Voyager:
     polled: int = 0
     reserved: set = field(default_factory=set)
     contexts: list = field(default_factory=list)
+    models: list = field(default_factory=list)
     calibrations: list = field(default_factory=list)
     runs: list = field(default_factory=list)
     """The core of each run, with its MVM utilisation and its clock."""
@@ -97,13 +104,17 @@ class Voyager:
         self.require(iter(calibration_dataset) is calibration_dataset, "it takes an iterator")
         core = onnx.load(model)
         onnx.checker.check_model(core, full_check=True)
+        self.require(not (unlisted := refusals(core)), f"not in the vendor's table: {unlisted}")
+        self.models.append(onnx.load(model))
         samples = [x if isinstance(x, tuple) else (x,) for x in calibration_dataset]
         declared = [(np.float32, _dims(x)) for x in core.graph.input]
         fit = all([(x.dtype, x.shape) for x in sample] == declared for sample in samples)
         self.require(samples and fit, "samples match the model's inputs")
         self.calibrations.append(samples)
         ends = _cut(core) if self.cuts else {}
-        samples = [[x / 2 for x in sample] for sample in samples] if self.cuts else samples
+        if ends:
+            preamble = _session(ends["pre"].SerializeToString())
+            samples = [_run(preamble, sample[::-1])[::-1] for sample in samples]
         results = list(map(partial(_run, _session(core.SerializeToString())), samples))
         inputs = map(_describe, core.graph.input, zip(*samples, strict=True))
         outputs = map(_describe, core.graph.output, zip(*results, strict=True))
@@ -112,6 +123,8 @@ class Voyager:
     def compile(self, model, config, output_dir):
         self.require(not config.output_axm_format, "only a build folder has a model.json")
         self.require(config.resources_used <= config.aipu_cores_used / 4, "a core has 25% of L2")
+        self.require(not output_dir.is_absolute(), "an absolute output_dir gives invalid artifacts")
+        Path("compiler_config_final.toml").write_text("It litters the working folder.")
         folder = output_dir / "compiled_model"
         (folder / "kernels").mkdir(parents=True)
         (output_dir / "log.txt").write_text("intermediate work")
@@ -130,7 +143,16 @@ def installed(**choices):
     compiler = SimpleNamespace(
         quantize=sdk.quantize, compile=sdk.compile, CompilerConfig=CompilerConfig
     )
+    if not sdk.has_core_clocks:
+        sdk.settings = {key: x for key, x in sdk.settings.items() if "profile_core" not in key}
+    device_config = SimpleNamespace(
+        board_models=lambda: frozenset(("110m", "113m", "232p")),
+        board_model=lambda device: sdk.board_model,
+    )
     with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(
+            sys.modules, "axelera.runtime.device_config", sdk.board_model and device_config
+        )
         patch.setitem(sys.modules, "axelera.runtime", runtime)
         patch.setitem(sys.modules, "axelera.compiler", compiler)
         yield sdk
@@ -191,7 +213,7 @@ class Context(_Object):
         self._check_device(device)
         self._sdk.require(not self._sdk.pending, "a setting is still pending")
         for key, value in settings.items():
-            self._sdk.require(key in _ALLOWED and type(value) is int, f"{key}={value!r}")
+            self._sdk.require(key in self._sdk.settings and type(value) is int, f"{key}={value!r}")
             if value not in _ALLOWED[key]:
                 raise ERRORS["InvalidConfiguration"](f"{key} cannot be {value}")
         self._sdk.pending, self._sdk.polled = settings, 0
@@ -222,8 +244,7 @@ class Model(_Object):
 
     def _infos(self, key):
         self._check()
-        blank = {} if self._sdk.names else {"name": ""}
-        return [TensorInfo(**facts | blank) for facts in reversed(self._facts[key])]
+        return [TensorInfo(**facts) for facts in reversed(self._facts[key])]
 
     def inputs(self):
         return self._infos("inputs")
@@ -253,9 +274,12 @@ class ModelInstance(_Object):
     def __init__(self, connection, model):
         super().__init__(connection._sdk, connection)
         self._core, self._model, self._session = connection._cores[0], model, _session(model._core)
+        self._threads = set()
 
     def run(self, inputs, outputs):
         self._check()
+        self._threads.add(threading.current_thread())
+        self._sdk.require(len(self._threads) == 1, "an instance is for one thread only")
         sdk, reads, writes = self._sdk, self._model.inputs(), self._model.outputs()
         for buffers, infos in ((inputs, reads), (outputs, writes)):
             given = [(x.dtype, x.shape, x.flags.c_contiguous) for x in buffers]
@@ -263,7 +287,8 @@ class ModelInstance(_Object):
             sdk.require(type(buffers) is list and fit, "buffers are a list of padded int8 arrays")
         if sdk.failure:
             raise ERRORS[sdk.failure]("the board says no")
-        keys = (f"mvm_utilisation_core_{self._core}", f"clock_profile_core_{self._core}")
+        clock = f"clock_profile_core_{self._core}" if sdk.has_core_clocks else "clock_profile"
+        keys = (f"mvm_utilisation_core_{self._core}", clock)
         sdk.require(sdk.pending.keys().isdisjoint(keys), "a run began under a pending setting")
         sdk.runs.append((self._core, *map(sdk.settings.get, keys)))
         floats = list(map(self._take, inputs, reads))
@@ -290,7 +315,6 @@ def _describe(declared, tensors):
     low, high = min(0, float(np.min(tensors))), max(1e-3, float(np.max(tensors)))
     scale = (high - low) / 247
     return {
-        "name": declared.name,
         "unpadded_shape": [batch, height, width, channels],
         "padding": [(0, 0), (2, 1), (3, 6), (1, 2 + -channels % 5)],
         "scale": scale,
@@ -299,31 +323,45 @@ def _describe(declared, tensors):
 
 
 def _cut(core):
-    """The core comes to take halves and to give halves, except for its last of several outputs."""
-    graph = core.graph
-    halves = [("half", 0.5), ("twice", 2)]
-    constants = [numpy_helper.from_array(np.array(x, np.float32), name) for name, x in halves]
-    graph.initializer.extend(constants)
+    """The core comes to take and give halves, and loses the crops and pads at its ends.
 
-    def renamed(declared, name):
-        return helper.make_value_info(name, declared.type)
+    The two files list their tensors in the order of the core's buffers, under names of their own.
+    """
+    graph = onnx.shape_inference.infer_shapes(core).graph
+    types = {x.name: x.type for x in (*graph.input, *graph.value_info, *graph.output)}
+    factors = [("half", 0.5), ("twice", 2)]
+    graph.initializer.extend(numpy_helper.from_array(np.float32(x), name) for name, x in factors)
+    inputs, outputs = ([x.name for x in side] for side in (graph.input, graph.output))
+    reads = [name for node in graph.node for name in node.input]
+    crops = {x.input[0]: x for x in graph.node if x.op_type == "Slice"}
+    crops = {x: crops[x] for x in inputs if x in crops and reads.count(x) == 1}
+    pads = {x.output[0]: x for x in graph.node if x.op_type == "Pad"}
+    pads = {y: pads[y] for y in outputs if y in pads and y not in reads}
+    firsts = [crops[x].output[0] if x in crops else x for x in inputs]
+    lasts = [pads[y].input[0] if y in pads else y for y in outputs]
+    entering, leaving = [f"{x}_enters" for x in firsts], [f"{y}_leaves" for y in lasts]
+    types |= zip((*entering, *leaving), map(types.get, (*firsts, *lasts)), strict=True)
 
-    def scaling(sources, results, factor):
+    def scaling(sources, factor, results):
         pairs = zip(sources, results, strict=True)
-        return [helper.make_node("Mul", [x.name, factor], [y.name]) for x, y in pairs]
+        return [helper.make_node("Mul", [x, factor], [y]) for x, y in pairs]
 
-    def model(sources, results, factor):
-        nodes = scaling(sources, results, factor)
-        end = helper.make_graph(nodes, "end", sources[::-1], results[::-1], constants)
-        return helper.make_model(end, opset_imports=core.opset_import, ir_version=core.ir_version)
+    def model(sources, nodes, results):
+        ends = ([helper.make_value_info(x, types[x]) for x in side] for side in (sources, results))
+        constants = [x for x in graph.initializer if any(x.name in node.input for node in nodes)]
+        part = helper.make_graph(nodes, "part", *ends, constants)
+        return helper.make_model(part, opset_imports=core.opset_import, ir_version=core.ir_version)
 
-    inputs, outputs = ([renamed(x, x.name) for x in xs] for xs in (graph.input, graph.output))
-    cut = outputs[:-1] or outputs
-    entering, leaving = ([renamed(x, f"core_{x.name}") for x in xs] for xs in (inputs, cut))
-    nodes = [*scaling(entering, inputs, "twice"), *graph.node, *scaling(cut, leaving, "half")]
-    results = [*leaving, *outputs[len(cut) :]]
-    graph.CopyFrom(helper.make_graph(nodes, "core", entering, results, graph.initializer))
-    return {"pre": model(inputs, entering, "half"), "post": model(leaving, cut, "twice")}
+    gone = {node.output[0] for node in (*crops.values(), *pads.values())}
+    kept = [node for node in graph.node if node.output[0] not in gone]
+    nodes = [*scaling(entering, "twice", firsts), *kept, *scaling(lasts, "half", leaving)]
+    core.CopyFrom(model(entering, nodes, leaving))
+    before = [*crops.values(), *scaling(firsts, "half", entering)]
+    after = [*scaling(leaving, "twice", lasts), *pads.values()]
+    return {
+        "pre": model(inputs[::-1], before, entering[::-1]),
+        "post": model(leaving[::-1], after, outputs[::-1]),
+    }
 
 
 def _session(content):

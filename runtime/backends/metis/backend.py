@@ -1,57 +1,49 @@
 """The back-end interface, in terms of the Voyager SDK."""
 
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from axfuse.ir.dialects.device.boundary import Segment
 from axfuse.ir.dialects.device.foreign import Files, ForeignSegment
 from axfuse.ir.graph import Graph
-from axfuse.ir.support.threads import after_fork, fork_safe_lock
+from axfuse.ir.support.threads import after_fork
 from axfuse.ir.types import Array
-from axfuse.passes.target import TARGETS
 from axfuse.runtime.backends.base import (
     Backend,
     Description,
     Device,
     Instance,
     check_core,
-    check_setting,
 )
 from axfuse.runtime.backends.metis import builds
 from axfuse.runtime.backends.metis.board import Board
 from axfuse.runtime.backends.metis.sdk import require, vendor_context
+from axfuse.runtime.backends.metis.settings import Settings
+from axfuse.runtime.backends.metis.target import METIS
 
-_PROPERTIES = {"clock": "clock_profile_core_{}", "mvm_limitation": "mvm_utilisation_core_{}"}
-_POLL_SECONDS = 0.005
-
-# A board reports one pending state for all its cores, so writes go one at a time.
-_settings_lock = fork_safe_lock()
+_KNOWN_MODELS = frozenset(("110m", "113m"))
 
 
 class Metis(Backend):
     name = "metis"
-    # The vendor's compiler does its own layout, and cuts off the ends that it cannot run.
-    target = replace(TARGETS["emulator"], name="metis", any_layout=False, precisions=("int8",))
-    board_models = frozenset(("110m", "113m"))
+    target = METIS
+    keeps_names = False
 
     setting_timeout = 10.0
     """How many seconds a setting may stay pending."""
 
     def __init__(self) -> None:
         self._boards: dict[Device, Board] = {}
+        self._settings: dict[Device, Settings] = {}
         after_fork(self._boards.clear)  # A child must not use its parent's connections.
+
+    @property
+    def board_models(self) -> frozenset[str]:
+        return _KNOWN_MODELS | _vendor_models()
 
     def devices(self) -> list[Device]:
         with vendor_context("list its boards") as context:
-            return list(map(self._device, context.list_devices()))
-
-    def _device(self, info: Any) -> Device:
-        stated = info.board_controller_board_type.lower()
-        model = next((x for x in sorted(self.board_models) if x in stated), "")
-        return Device(info.name, model, info.board_type.name, info.subdevice_count)
+            return list(map(_device, context.list_devices()))
 
     def load(self, segment: Segment, device: Device, cores: tuple[int, ...]) -> Instance:
         if not isinstance(segment, ForeignSegment) or segment.backend != self.name:
@@ -62,26 +54,11 @@ class Metis(Backend):
         return self._boards.setdefault(device, Board(device)).load(segment, cores[0])
 
     def read_setting(self, device: Device, core: int, key: str) -> int:
-        name = _property(device, core, key)
-        with _settings_lock, vendor_context(f"read {name} of {device.name}") as context:
-            return round(float(context.read_device_configuration(_find(context, device))[name]))
+        return self._settings.setdefault(device, Settings(device)).read(core, key)
 
     def write_setting(self, device: Device, core: int, key: str, value: int) -> None:
-        name, pending = _property(device, core, key), require("runtime").Pending
-        with _settings_lock, vendor_context(f"set {name}={value} on {device.name}") as context:
-            board, ready = _find(context, device), False
-            deadline = time.monotonic() + self.setting_timeout
-            with suppress(pending):
-                ready = context.configure_device(board, **{name: value})
-            while not ready and time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
-                with suppress(pending):
-                    ready = context.device_ready(board)
-        if not ready:
-            raise TimeoutError(
-                f"{name}={value} is still pending on {device.name} after "
-                f"{self.setting_timeout:g} s; check the board, or set AXELERA_CONFIGURE_BOARD=0"
-            )
+        settings = self._settings.setdefault(device, Settings(device))
+        settings.write(core, key, value, self.setting_timeout)
 
     def has_compiler(self) -> bool:
         require("compiler")
@@ -97,14 +74,16 @@ class Metis(Backend):
         return builds.describe(files)
 
 
-def _find(context: Any, device: Device) -> Any:
-    """The vendor's own record of a board."""
-    for found in context.list_devices():
-        if found.name == device.name:
-            return found
-    raise ConnectionError(f"it no longer lists {device.name}")
+def _vendor_models() -> frozenset[str]:
+    """Older releases of the SDK cannot tell a board's model."""
+    try:
+        return frozenset(require("runtime.device_config").board_models())
+    except ImportError:
+        return frozenset()
 
 
-def _property(device: Device, core: int, key: str) -> str:
-    check_core(device, core)
-    return _PROPERTIES[check_setting(key, _PROPERTIES)].format(core)
+def _device(info: Any) -> Device:
+    known = _vendor_models()
+    model = require("runtime.device_config").board_model(info) if known else None
+    model = model if model in known else ""  # It gives a form factor where it knows no model.
+    return Device(info.name, model, info.board_type.name, info.subdevice_count)

@@ -1,6 +1,7 @@
 """A board's reserved cores, and the segments that are loaded on them."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
 
@@ -100,6 +101,8 @@ class _Instance(Instance):
         self._location, self._release = location, release
         # The vendor may write to its inputs, so it never gets the caller's arrays.
         self._staged = inputs.allocate()
+        # It allows an instance only one thread, and our callers take turns.
+        self._thread = ThreadPoolExecutor(1, "axfuse-metis")
 
     def run(self, *buffers: Array) -> Sequence[Array]:
         if self._instance is None:
@@ -112,10 +115,11 @@ class _Instance(Instance):
             self._staged[index][...] = buffer
         results = self._outputs.allocate()
         with translating_errors(f"run a segment on {self._location}"):
-            self._instance.run(self._staged, results)
+            self._thread.submit(self._instance.run, self._staged, results).result()
         return tuple(results[index] for index in self._outputs.indices)
 
     def close(self) -> None:
         self._instance = None
+        self._thread.shutdown()  # It waits for a run whose caller was interrupted.
         with _lock, translating_errors(f"release {self._location}"):
             self._release()

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -9,30 +10,34 @@ import numpy as np
 
 from axfuse.ir.dialects.device.boundary import TensorInfo
 from axfuse.ir.dialects.device.foreign import Files
-from axfuse.ir.dialects.onnx.writer import to_onnx
 from axfuse.ir.graph import Graph
+from axfuse.ir.support.threads import process_lock
 from axfuse.ir.types import Array
 from axfuse.runtime.backends.base import Description
+from axfuse.runtime.backends.metis.handover import to_vendor_onnx
 from axfuse.runtime.backends.metis.sdk import require, translating_errors, vendor_context
 from axfuse.runtime.backends.unpacking import unpacked
 
 ENTRY = "model.json"
 _CORE_MEMORY_SHARE = 0.25
 
+_working_folder_lock = process_lock()
+
 
 def build(
     region: Graph, calibration: Sequence[Sequence[Array]], options: Mapping[str, Any]
 ) -> Files:
     compiler = require("compiler")
-    if options["aipu_cores_used"] != 1 or region.inputs[0].type.dims[0] != 1:
+    if options["aipu_cores_used"] != 1:
         raise ValueError(
-            "the metis back end runs one frame on one core; compile with a batch of 1 and "
-            "aipu_cores_used=1, and use more cores through core_allocation"
+            "the metis back end runs one frame on one core; compile with aipu_cores_used=1, "
+            "and use more cores through core_allocation"
         )
     samples = (x[0] if len(x) == 1 else tuple(x) for x in calibration)
-    with tempfile.TemporaryDirectory() as folder:
-        source, output = Path(folder, "segment.onnx"), Path(folder, "build")
-        source.write_bytes(to_onnx(region).SerializeToString())
+    # The vendor's compiler writes into the working folder, and needs a relative output folder.
+    with _working_folder_lock(), tempfile.TemporaryDirectory() as folder, chdir(folder):
+        source, output = Path("segment.onnx"), Path("build")
+        source.write_bytes(to_vendor_onnx(region).SerializeToString())
         output.mkdir()
         with translating_errors("compile a segment"):
             config = compiler.CompilerConfig(
@@ -65,17 +70,25 @@ def describe(files: Files) -> Description:
         model = context.load_model(str(folder / ENTRY))
         inputs, outputs = buffers_of(model)
         cuts = model.preamble_graph, model.postamble_graph
-    return Description(inputs, outputs, *(folder / cut if cut else None for cut in cuts))
+    return Description(
+        inputs, outputs, *(folder / cut if cut else None for cut in cuts), in_order=True
+    )
 
 
 def buffers_of(model: Any) -> tuple[list[TensorInfo], list[TensorInfo]]:
     """A vendor model's inputs and outputs, in its own order."""
-    return list(map(_buffer, model.inputs())), list(map(_buffer, model.outputs()))
+    return _buffers(model.inputs()), _buffers(model.outputs())
 
 
-def _buffer(info: Any) -> TensorInfo:
+def _buffers(infos: Sequence[Any]) -> list[TensorInfo]:
+    """Where names are missing, positions serve, since one build always lists the same order."""
+    are_named = len({info.name for info in infos} - {""}) == len(infos)
+    return [_buffer(info, info.name if are_named else f"#{i}") for i, info in enumerate(infos)]
+
+
+def _buffer(info: Any, name: str) -> TensorInfo:
     if np.dtype(info.dtype) != np.int8 or len(info.shape) != 4:
-        raise ValueError(f"tensor {info.name!r} is {info.dtype}{list(info.shape)}, not int8 NHWC")
+        raise ValueError(f"tensor {name!r} is {info.dtype}{list(info.shape)}, not int8 NHWC")
     padding = tuple((int(before), int(after)) for before, after in info.padding)
     shape = tuple(map(int, info.shape))
-    return TensorInfo(info.name, shape, padding, float(info.scale), int(info.zero_point))
+    return TensorInfo(name, shape, padding, float(info.scale), int(info.zero_point))

@@ -16,12 +16,13 @@ _REMEDIES = {
 
 
 def require(part: str) -> Any:
-    """`axelera.runtime` or `axelera.compiler`."""
+    """`axelera.runtime` or `axelera.compiler`, or a module in one of them."""
     try:
         return importlib.import_module(f"axelera.{part}")
     except (ImportError, OSError) as error:  # OSError: a native library failed to load.
+        package = _PACKAGES[part.partition(".")[0]]
         raise ImportError(
-            f"the metis back end needs axelera.{part} ({error}); install {_PACKAGES[part]} from "
+            f"the metis back end needs axelera.{part} ({error}); install {package} from "
             "Axelera's Voyager SDK (https://github.com/axelera-ai-hub/voyager-sdk), "
             "or compile with target='emulator'"
         ) from error

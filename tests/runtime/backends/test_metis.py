@@ -5,6 +5,7 @@ import pickle
 import sys
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,6 +94,7 @@ def test_the_demo_finds_its_shapes_fused_and_unfused(tmp_path):
         loaded = op.load(build(MODEL, tmp_path, scenes, preprocess=prepare), trust=True)
         unfused = whole_pipeline(loaded)
         fused = unfused.optimized()
+        sdk.runs.clear()
         found = rows(fused(scene.image))
         assert found == rows(unfused(scene.image))
     assert len(sdk.runs) == 2
@@ -124,16 +126,30 @@ def test_a_postamble_kernel_gets_the_outputs_in_the_model_s_order(tmp_path):
     assert [source.info.unpadded_shape[3] for source in tail.sources] == [4, 7, 5]
 
 
-def test_nameless_tensors_match_by_shape_or_are_refused(tmp_path):
-    net = Net()
-    x = net.conv(net.input(1, 3, 8, 8), 3, 6, 3)
-    model = net.model(net.conv(x, 6, 4), net.conv(x, 6, 5))
-    (sample, *_) = samples_for(model)
-    with on_the_board(names=False):
-        loaded = op.load(build(model, tmp_path), trust=True)
-        assert_near(outputs_of(loaded, sample), run_source(model, sample))
-        with pytest.raises(CompileError, match="neither its name nor its shape"):
-            compiler.quantize(twins(), samples_for(twins()), METIS)
+def test_the_vendor_s_compiler_leaves_the_working_folder_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with voyager.installed():
+        build(twins(), Path())
+    assert [path.name for path in Path.cwd().iterdir()] == ["m.axm"]
+
+
+@pytest.mark.parametrize(("told", "model"), [("232p", "232p"), ("m2", ""), (None, "")])
+def test_the_vendor_tells_a_board_s_model(told, model):
+    with voyager.installed(board_model=told):
+        assert [device.model for device in get_backend("metis").devices()] == [model]
+        assert not model or DeviceConfig({model: BoardConfig(mvm_limitation=50)})
+
+
+def test_a_board_with_one_clock_gets_it_back():
+    metis = get_backend("metis")
+    with voyager.installed(has_core_clocks=False) as sdk:
+        (device,), seen = metis.devices(), []
+        for core, value in ((0, 400), (1, 600), (0, 800), (1, 800)):
+            assert metis.read_setting(device, 2, "clock") == 800
+            metis.write_setting(device, core, "clock", value)
+            assert metis.read_setting(device, core, "clock") == value
+            seen.append(sdk.settings["clock_profile"])
+    assert seen == [400, 400, 600, 800]
 
 
 def test_each_run_is_under_its_model_s_settings(twins_axm, monkeypatch):
