@@ -1,19 +1,77 @@
 """Reduces the compiler's stages, and a file's device layers, to the work that they are."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from axfuse.compiler.estimate.work import Kind, Tensor, Work
+from axfuse.compiler.estimate.work import DeviceWork, HostWork, Kind, Tensor, Work, Workload
 from axfuse.compiler.quantization.transposed import as_blockwise
 from axfuse.compiler.stages import Stage
 from axfuse.ir.dialects.device import indexing, layers
+from axfuse.ir.dialects.device.boundary import DeviceSegment
+from axfuse.ir.dialects.onnx.host import HostSegment
 from axfuse.ir.dialects.tensor import movement, pointwise, spatial
 from axfuse.ir.dialects.tensor.windows import Window
-from axfuse.ir.graph import Node, Value
+from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.traits import Trait
+from axfuse.passes.partition import DeviceRegion, HostRegion
 
 _BILINEAR = Window((2, 2))
+
+
+def describe(graph: Graph) -> Workload:
+    """`graph` holds regions of stages, or the steps of a compiled model."""
+    parts: list[DeviceWork | HostWork] = []
+    for step in (node.operator for node in graph.nodes):
+        if isinstance(step, DeviceRegion):
+            parts.append(_on_device(step.graph))
+        elif isinstance(step, DeviceSegment):
+            parts.append(_on_device(step.program))
+        elif isinstance(step, HostRegion | HostSegment):
+            parts.append(_on_host(step.name, step.graph))
+    return parts
+
+
+def _on_host(name: str, graph: Graph) -> HostWork:
+    nodes = [x for x in graph.nodes if x.inputs and not x.has(Trait.MOVES_DATA)]
+    elements = sum(y.type.size for x in nodes for y in x.outputs if y.type.is_static)
+    return HostWork(name, sum(x.macs for x in nodes), elements)
+
+
+def _on_device(graph: Graph) -> DeviceWork:
+    tensor = cache(tensor_of)
+    works: list[Work] = []
+    for node in graph.nodes:
+        if isinstance(node.operator, Stage):
+            works += describe_stage(node.operator, tensor)
+        else:
+            kind, details = _classify(node)
+            inputs = tuple(map(tensor, node.inputs))
+            works.append(Work(node.operator.name, kind, inputs, tensor(node.output), **details))
+    return DeviceWork(
+        tuple(map(tensor, graph.inputs)), _regrouped(works), tuple(map(tensor, graph.outputs))
+    )
+
+
+def _regrouped(works: list[Work]) -> tuple[Work, ...]:
+    """The chip runs a grouped convolution as one dense matrix, zeros included.
+
+    The compiler has cut it into slices, convolutions and a concat, all under its one name.
+    """
+    made = {x.output: x for x in works}
+    layers = dict(made)
+    for concat in (x for x in works if x.kind is Kind.CONCAT):
+        convs = [made[x] for x in concat.inputs if x in made and made[x].kind is Kind.DENSE]
+        slices = [made[x.inputs[0]] for x in convs if x.inputs[0] in made]
+        if len(slices) == len(concat.inputs) and all(
+            x.kind is Kind.SLICE and x.name == concat.name and x.inputs == slices[0].inputs
+            for x in slices
+        ):
+            for part in (*slices, *convs):
+                layers.pop(part.output, None)
+            layers[concat.output] = replace(convs[0], inputs=slices[0].inputs, output=concat.output)
+    return tuple(layers.values())
 
 
 def describe_stage(stage: Stage, tensor: Callable[[Value], Tensor] | None = None) -> Iterator[Work]:

@@ -1,8 +1,9 @@
 """All that the cost model knows of a layer, whether it is a stage or comes from a file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Self
+from typing import Self, TypeAlias
 
 from axfuse.ir.dialects.tensor.windows import Window
 
@@ -60,3 +61,24 @@ class Work:
             output=replace(self.output, itemsize=output_bits // 8),
             weight_itemsize=self.weight_itemsize and weight_bits // 8,
         )
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceWork:
+    """One segment. Its inputs and outputs cross the link."""
+
+    inputs: tuple[Tensor, ...]
+    layers: tuple[Work, ...]
+    outputs: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class HostWork:
+    """A preamble, an island or a postamble. `elements` counts those that its nodes compute."""
+
+    name: str
+    macs: int
+    elements: int
+
+
+Workload: TypeAlias = Sequence[DeviceWork | HostWork]
