@@ -3,8 +3,8 @@
 from axfuse.passes.manager import Group, Pass
 from axfuse.passes.simplify import folding, idioms
 from axfuse.passes.simplify.cleanup import merge_duplicates, remove_dead_code
-from axfuse.passes.simplify.norms import fuse_norms
 from axfuse.passes.simplify.dilation import recover_dilations
+from axfuse.passes.simplify.norms import fuse_norms
 from axfuse.passes.simplify.views import sink_views
 
 SIMPLIFICATIONS: list[Pass] = [

@@ -15,7 +15,7 @@ def recover_dilations(graph: Graph) -> Graph:
 def _dilated(node: Node) -> Node:
     if type(conv := node.operator) is not Conv:
         return node
-    down, across = (_spacing(conv.weight.any(axis=(0, 1, other))) for other in (3, 2))
+    down, across = (_spacing(np.asarray(conv.weight.any((0, 1, other)))) for other in (3, 2))
     if down == across == 1:
         return node
     weight, (rows, columns) = conv.weight[..., ::down, ::across], conv.window.dilations

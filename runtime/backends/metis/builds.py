@@ -70,9 +70,8 @@ def describe(files: Files) -> Description:
         model = context.load_model(str(folder / ENTRY))
         inputs, outputs = buffers_of(model)
         cuts = model.preamble_graph, model.postamble_graph
-    return Description(
-        inputs, outputs, *(folder / cut if cut else None for cut in cuts), in_order=True
-    )
+    preamble, postamble = (folder / cut if cut else None for cut in cuts)
+    return Description(inputs, outputs, preamble, postamble, in_order=True)
 
 
 def buffers_of(model: Any) -> tuple[list[TensorInfo], list[TensorInfo]]:

@@ -25,12 +25,12 @@ def to_vendor_onnx(region: Graph) -> ModelProto:
 
 
 def _respelt(node: Node) -> Any:
-    operator, x = node.operator, node.inputs[0]
+    operator = node.operator
+    x: Any = node.inputs[0]
     match operator:
         case Clip():
-            return ops.Onnx("Clip")(
-                x, *(np.array(n, np.float32) for n in (operator.low, operator.high))
-            )
+            ends = operator.low, operator.high
+            return ops.Onnx("Clip")(x, *(np.array(n, np.float32) for n in ends))
         case Selu():
             return ops.Onnx("Selu")(x)
         case YoloAttention():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from axfuse.ir import ops
+from axfuse.ir import Value, ops
 from axfuse.ir.dialects.tensor.pointwise import LARGEST_REAL
 from axfuse.passes.legalize import convolutions, products
 from axfuse.passes.legalize.attention import fuse_attention
@@ -43,7 +43,7 @@ def _number(operator: ops.Binary) -> float:
 
 
 @fusion(ops.Max | ops.Min, ops.Max | ops.Min)
-def clip_both_ends(first: ops.Binary, second: ops.Binary, match: Match) -> Answer:
+def clip_both_ends(first: ops.Binary, second: ops.Binary, match: Match) -> Any:
     if type(first) is type(second):
         return _NO_NEED
     low, high = (first, second) if isinstance(first, ops.Max) else (second, first)
@@ -51,7 +51,7 @@ def clip_both_ends(first: ops.Binary, second: ops.Binary, match: Match) -> Answe
 
 
 @fusion(ops.Max | ops.Min)
-def clip_one_end(operator: ops.Binary, match: Match) -> Answer:
+def clip_one_end(operator: ops.Binary, match: Match) -> Any:
     end = _number(operator)
     return _clipped(match, *((end, np.inf) if isinstance(operator, ops.Max) else (-np.inf, end)))
 
@@ -60,7 +60,7 @@ def _clipped(match: Match, low: float, high: float) -> Any:
     """Any range around 0 is a scaled ReLU6 on each side of it."""
     if not (_on_maps(match) and low <= 0 <= high and high - low > 1 / LARGEST_REAL):
         return Decline("it does not clip a map to one range around 0")
-    x = match.inputs[0]
+    x: Any = match.inputs[0]
     if (low, high) in ((0, 6), (-1, 1)):
         return Clip(low, high)
 
@@ -99,7 +99,7 @@ def negate(operator: ops.Neg | ops.Abs, match: Match) -> Any:
 def elu_as_selu(elu: ops.Elu, match: Match) -> Any:
     if not _on_maps(match):
         return _NO_NEED
-    y, slope = Selu()(match.inputs[0]), elu.alpha / SELU_ALPHA
+    y, slope = Value.apply(Selu(), match.inputs[0]), elu.alpha / SELU_ALPHA
     return (y if abs(slope - 1) < 1e-6 else ops.LeakyRelu(slope)(y)) * (1 / SELU_GAMMA)
 
 

@@ -49,7 +49,8 @@ def _yolo_attention(graph: Graph, attended: Value, encoded: Value) -> Any:
     if not all(map(np.array_equal, found, expected)):
         return None
     factor = math.prod(_factor(node) or 1 for _, nodes in chains for node in nodes)
-    return YoloAttention(heads, depth, op.factor * factor, conv.operator, name=op.name)(x)
+    block = YoloAttention(heads, depth, op.factor * factor, conv.operator, name=op.name)
+    return Value.apply(block, x)
 
 
 def move_between_layers(graph: Graph) -> Graph:
@@ -74,7 +75,7 @@ def move_between_layers(graph: Graph) -> Graph:
     return _pruned(substituted(graph, rewrite))
 
 
-def _picked(x: Value, chain: list[Node]) -> Any:
+def _picked(x: Any, chain: list[Node]) -> Any:
     """The chain's result, if it is some of the channels of `x`."""
     node = chain[-1]
     if not _is_map(x) or x.shape[2:] != node.output.shape[2:]:
@@ -96,14 +97,14 @@ def _broadcast(node: Node) -> Any:
     if not constraints.arithmetic(node.operator, *(x.shape for x in node.inputs)):  # type: ignore[arg-type]
         return None
 
-    def spread(x: Value) -> Any:
+    def spread(x: Any) -> Any:
         x = x if x.shape[1] == shape[1] else _copy_channels(x, np.zeros(shape[1], int), name)
         return x if x.shape == shape else ops.Resize((shape[2], shape[3]), name=name)(x)
 
     return node.operator(*map(spread, node.inputs))
 
 
-def _copy_channels(x: Value, channels: Array, name: str) -> Any:
+def _copy_channels(x: Any, channels: Array, name: str) -> Any:
     weight = np.eye(x.shape[1], dtype=np.float32)[channels, :, None, None]
     return ops.Conv(weight, np.zeros(len(channels), np.float32), ops.Window((1, 1)), name=name)(x)
 

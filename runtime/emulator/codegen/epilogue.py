@@ -114,7 +114,8 @@ class Epilogue:
 
     def evaluate(self, inputs: Sequence[Value], constants: Sequence[Value]) -> Value:
         # A result that is known to fit has no NaN on its way.
-        operations = {**_OPERATIONS, "exp2": partial(exp2, is_number=self.fits_int32)}
+        operations = dict(_OPERATIONS)
+        operations["exp2"] = partial(exp2, is_number=self.fits_int32)
         registers = [x.astype(np.float32) for x in inputs]
         for operation, operands in self.steps:
             values = (registers[x] if x >= 0 else constants[~x] for x in operands)
