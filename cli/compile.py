@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import tee
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,7 @@ from axfuse.cli.detectors.evidence import tail_of
 from axfuse.cli.model_summary import describe_model, partition_line, range_lines
 from axfuse.cli.presets import CUT_KEY, PIPELINE_KEY, PRESET_KEY, Preset
 from axfuse.cli.recipe import Recipe, read_recipe
+from axfuse.cli.results import as_data
 from axfuse.cli.source import Source, editing
 from axfuse.cli.terminal import announce, say, say_json, waiting
 from axfuse.compiler.api import QuantizedModel
@@ -206,15 +208,15 @@ def _read_anchors(given: str) -> Array:
 def _dry_run(recipe: Recipe, source: Source, photos: Sequence[Array], is_package: bool) -> None:
     """Find steps that don't suit the model, or cannot be saved, before compiling."""
     pipeline = recipe.around(source.operator)
-    results = list(map(pipeline, photos))
+    results, again = tee(pipeline(photo) for photo in photos)
     tried, remedy = f"the {len(photos)} photo(s) tried", "--preset or --pipeline prepares them"
-    if all(isinstance(x, list) and not x for x in results):
+    if all(as_data(x, photo) == [] for x, photo in zip(results, photos, strict=True)):
         warnings.warn(
             f"the float model finds nothing in {tried}; check that they show its classes, and "
             f"that {remedy} as in training",
             stacklevel=1,
         )
-    elif all(map(_is_saturated, results)):
+    elif all(map(_is_saturated, again)):
         warnings.warn(
             f"the float model is certain of over {_CROWD} objects in each of {tried}, as when its "
             f"input is far too large; check that {remedy} as in training",

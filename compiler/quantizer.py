@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 from axfuse.compiler import pipeline
 from axfuse.compiler.calibration.reservoir import EFFORTS, SampleReservoir
@@ -11,7 +12,7 @@ from axfuse.compiler.placement import Placement
 from axfuse.compiler.precision import choice
 from axfuse.compiler.precision.choice import Candidate
 from axfuse.compiler.precision.search import Attempt, search
-from axfuse.compiler.precision.sensitivity import Blame, blame
+from axfuse.compiler.precision.sensitivity import Evidence, blame
 from axfuse.compiler.quantization.rounding import Rounded
 from axfuse.compiler.report.assessment import Judge, kernels, unvaried
 from axfuse.compiler.report.ranking import rank
@@ -102,21 +103,18 @@ class _Quantizer:
         found = self._attempt(wide)
         goal = config.min_snr_db or self.reservoir.effort.goal_db
         if free and found.snr_db < goal:
-            found = search(found, self._attempt, self._blame(found.lowered), free, goal)
+            found = search(found, self._attempt, blame(self._evidence(found)), free, goal)
         self.earlier.clear()
         groups, names = found.assessment.groups, placement.model.output_names
+        monotonous = (
+            unvaried(self.graph, names, placement.prequantized) if self.is_calibrated else []
+        )
         return found.model, Report(
             samples=len(self.judge.samples) if groups else 0,
             input_ranges=self.reservoir.input_ranges,
             groups=groups,
-            rank=lambda: (
-                rank(self.graph, self._blame(found.lowered), self.judge.references, groups)
-                if groups
-                else []
-            ),
-            unvaried=unvaried(self.graph, names, placement.prequantized)
-            if self.is_calibrated
-            else [],
+            rank=partial(rank, self._evidence(found), groups) if groups else list,
+            unvaried=monotonous,
             segments=placement.segments,
             device_mac_share=placement.device_mac_share,
             int16_mac_share=choice.int16_mac_share(found.lowered),
@@ -156,7 +154,6 @@ class _Quantizer:
         snr_db = found.overall_db if self.config.min_snr_db is None else found.worst_db
         return Attempt(wide, lowered, model, found, snr_db)
 
-    def _blame(self, lowered: Graph) -> Blame:
-        return blame(
-            self.graph, lowered, self.judge.references, self.judge.samples[:_BLAME_SAMPLES]
-        )
+    def _evidence(self, attempt: Attempt) -> Evidence:
+        samples = self.judge.samples[:_BLAME_SAMPLES]
+        return Evidence(self.graph, attempt.lowered, self.judge.references, samples)

@@ -3,7 +3,8 @@
     axfuse check model.onnx --plugin examples/model_passes.py --explain
     axfuse compile model.onnx --plugin examples/model_passes.py --images samples -o model.axm
 
-Run as a script, it tests each pass and shows its effect. That needs the `testing` extra.
+Run as a script, it tests each pass and shows its effect. That needs the `testing` extra:
+pip install 'axfuse[testing]'
 """
 
 import numpy as np

@@ -51,7 +51,9 @@ def rewrite(graph: Graph, rules: Sequence[Rule], log: list[Event] | None = None)
         graph = result
     if log is not None:
         events = [*fired, *dict.fromkeys(sweep.declined)]
-        heard = {event.rule for event in events}
+        # A pipeline's loops are rewritten apart, so a rule may match in only one of its graphs.
+        heard = {event.rule for event in (*log, *events) if event.place}
+        log[:] = [event for event in log if event.place or event.rule not in heard]
         idle = (x for x in rules if x.name not in heard and not is_built_in(x.function))
         log += [*events, *(Event(x.name, "", nearest_miss(x.pattern, graph)) for x in idle)]
     return graph

@@ -14,7 +14,7 @@ from axfuse.runtime import op
 FOLDER = Path(__file__).parent.parent / "examples"
 RESNET = FOLDER / "resnet18.py"
 RAY = FOLDER / "ray_data.py"
-SELF_CONTAINED = sorted(set(FOLDER.glob("*.py")) - {RESNET, RAY})
+SELF_CONTAINED = sorted(set(FOLDER.glob("*.py")) - {RESNET, RAY, FOLDER / "cut_outputs.py"})
 
 
 def run(script, folder, *arguments):

@@ -6,7 +6,8 @@ network, (g . e)² is then on average the squared error that it causes at the ou
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,23 +25,30 @@ from axfuse.ir.types import Array
 from axfuse.passes.partition import device_regions
 from axfuse.passes.partition.order import downstream
 
+# Chance alone rarely makes a sum of errors this much weaker than its terms.
+_CANCELLING = 32
+
 
 @dataclass(frozen=True, eq=False)
 class Blame:
     """Ratios of noise to signal at the outputs, summed over their groups of channels."""
 
-    tensors: dict[Value, float] = field(default_factory=lambda: defaultdict(float))
-    weights: dict[Value, float] = field(default_factory=lambda: defaultdict(float))
+    tensors: Mapping[Value, float]
+    weights: Mapping[Value, float]
     """By the result of their stage."""
 
 
-def blame(
-    calibrated: Graph,
-    lowered: Graph,
-    references: Mapping[Value, Reference],
-    samples: Sequence[list[Array]],
-) -> Blame:
+class Evidence(NamedTuple):
     """The roundings are those of `lowered`. Its twin `calibrated` has the values that name them."""
+
+    calibrated: Graph
+    lowered: Graph
+    references: Mapping[Value, Reference]
+    samples: Sequence[list[Array]]
+
+
+def blame(evidence: Evidence) -> Blame:
+    calibrated, lowered, references, samples = evidence
     flat = expanded(flatten(calibrated)[0])
     flat = flat.between(flat.inputs, references)
     grids = dict(zip(_rounded(calibrated), map(scales_of, _rounded(lowered)), strict=True))
@@ -51,19 +59,20 @@ def blame(
     graph = Graph(flat.inputs, tuple(x for x in flat.nodes if x in behind), flat.outputs)
     touched = (x for node in graph.nodes for x in (*node.inputs, *node.outputs))
     probe = Probe(flat, [x for x in dict.fromkeys((*touched, *references)) if _is_real(x)])
-    found, random = Blame(), np.random.default_rng(0)
+    of_tensors, of_weights = defaultdict(list), defaultdict(list)
+    random = np.random.default_rng(0)
     for tensors in map(probe, samples):
         seeds = {x: reference.direction(random) for x, reference in references.items()}
         for value, gradient in backpropagate(graph, tensors, seeds):
             if grid := grids.get(value):
                 real = tensors[value].transpose(0, 2, 3, 1)
                 error = (grid.dequantize(grid.quantize(real)) - real).transpose(0, 3, 1, 2)
-                found.tensors[value] += _power(gradient, error) / len(samples)
+                of_tensors[value].append(_effects(gradient, error))
             if value in layers:
                 stage, twin = layers[value]
                 error = _weight_error(twin, tensors[stage.inputs[0]])
-                found.weights[stage.output] += _power(gradient, error) / len(samples)
-    return found
+                of_weights[stage.output].append(_effects(gradient, error))
+    return Blame(*({x: _power(y) for x, y in found.items()} for found in (of_tensors, of_weights)))
 
 
 def _rounded(graph: Graph) -> list[Value]:
@@ -74,11 +83,17 @@ def _is_real(value: Value) -> bool:
     return value.type.dtype == np.float32 and value.type.is_static
 
 
-def _power(gradient: Array, error: Array) -> float:
-    """Channels err independently. Pixels need not, as in a flat area."""
+def _effects(gradient: Array, error: Array) -> Array:
+    """Of each channel. Its pixels may err alike, as in a flat area, so they are added first."""
     with np.errstate(all="ignore"):
         effects = np.einsum("nchw,nchw->nc", gradient, error).astype(np.float64)
-    return float(np.sum(np.nan_to_num(effects, posinf=1e30, neginf=1e30) ** 2))
+    return np.nan_to_num(effects.ravel(), posinf=1e30, neginf=-1e30)
+
+
+def _power(effects: Sequence[Array]) -> float:
+    """Taking channels as independent is far steadier, and right unless their errors cancel."""
+    apart, together = np.square(effects).sum(axis=1), np.square(np.sum(effects, axis=1))
+    return float(min(apart.mean(), _CANCELLING * together.mean()))
 
 
 def _weight_error(stage: Stage, x: Array) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from axfuse.compiler.precision.sensitivity import Blame
+from axfuse.compiler.precision.sensitivity import Evidence, blame
 from axfuse.compiler.report.comparison import EXACT_DB, ChannelGroup, Reference
 from axfuse.compiler.report.summary import LayerError
 from axfuse.compiler.stages import Stage, stages_of
@@ -13,14 +13,10 @@ from axfuse.ir.region import flatten
 from axfuse.passes.partition import device_regions
 
 
-def rank(
-    calibrated: Graph,
-    blame: Blame,
-    references: Mapping[Value, Reference],
-    groups: Sequence[ChannelGroup],
-) -> list[LayerError]:
+def rank(evidence: Evidence, groups: Sequence[ChannelGroup]) -> list[LayerError]:
     """A region's inputs count as rounded by the layers that read them."""
-    worst = _worst_reached(flatten(calibrated)[0], references, groups)
+    calibrated, blamed = evidence.calibrated, blame(evidence)
+    worst = _worst_reached(flatten(calibrated)[0], evidence.references, groups)
     layers = []
     for region in device_regions(calibrated):
         entering = {x: [y for y in _readers(region, x) if not y.keeps_codes] for x in region.inputs}
@@ -28,7 +24,9 @@ def rank(
             if stage.keeps_codes or not stage.inputs:
                 continue
             own = [stage.output, *(x for x, readers in entering.items() if stage in readers)]
-            noise = blame.weights.get(stage.output, 0) + sum(blame.tensors.get(x, 0) for x in own)
+            noise = sum(
+                (blamed.tensors.get(x, 0) for x in own), blamed.weights.get(stage.output, 0)
+            )
             snr_db = float(np.clip(-10 * np.log10(noise + 1e-300), -EXACT_DB, EXACT_DB))
             names = [name for x in (stage, *_readers(region, stage.output)) for name in x.names]
             label = worst[stage.output].label if stage.output in worst else ""

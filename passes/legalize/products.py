@@ -1,6 +1,7 @@
 """ONNX's products of two activations as `BatchMatMul` and `Attention`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -45,14 +46,18 @@ def einsum(node: Any, match: Match) -> Any:
     rows, columns = [x for x in left if x not in right], [x for x in right if x not in left]
 
     def matrices(x: Any, term: str, *groups: list[str]) -> Any:
-        x = ops.Transpose(tuple(map(term.index, sum(groups, shared))))(x)
+        x = _transposed(x, term, sum(groups, shared))
         sides = (math.prod(size[axis] for axis in group) for group in groups)
         return ops.Reshape((*(size[axis] for axis in shared), *sides))(x)
 
     y = ops.BatchMatMul()(matrices(a, left, rows, summed), matrices(b, right, summed, columns))
     order = [*shared, *rows, *columns]
     y = ops.Reshape(tuple(size[axis] for axis in order))(y)
-    return ops.Transpose(tuple(map(order.index, result)))(y)
+    return _transposed(y, order, result)
+
+
+def _transposed(x: Any, old: Sequence[str], new: Sequence[str]) -> Any:
+    return x if [*old] == [*new] else ops.Transpose(tuple(map(old.index, new)))(x)
 
 
 @fusion(ops.Onnx("Attention"))

@@ -144,6 +144,42 @@ class _Grower:
         shape = tuple(self.draw(st.permutations(x.shape)))
         return _Map(self.net.Reshape(x.name, shape), shape)
 
+    def spread_conv(self, x: _Map) -> _Map:
+        """A dilated kernel, written out with its zeros."""
+        weight = np.zeros((2, x.shape[1], 3, 3), np.float32)
+        weight[..., ::2, ::2] = self.net.weights(2, x.shape[1], 2, 2) / x.shape[1]
+        return _Map(self.net.Conv(x.name, weight, pads=[1] * 4), _with(x.shape, 1, 2))
+
+    def shuffle(self, x: _Map) -> _Map:
+        groups, _ = self._groups(x)
+        y = self.net.Reshape(x.name, (x.shape[0], groups, -1, *x.shape[2:]))
+        y = self.net.Reshape(self.net.Transpose(y, perm=[0, 2, 1, 3, 4]), x.shape)
+        return self.conv(_Map(y, x.shape))
+
+    def attention(self, x: _Map) -> _Map:
+        """A transformer's block, with the pixels as its tokens."""
+        net, (batch, channels, height, width) = self.net, x.shape
+        count, heads, depth = height * width, *(self.draw(st.integers(1, 3)) for _ in range(2))
+        tokens = net.Transpose(net.Reshape(x.name, (batch, channels, count)), perm=[0, 2, 1])
+
+        def linear(y: str, reads: int, writes: int) -> Any:
+            return net.MatMul(y, net.weights(reads, writes) / reads**0.5)
+
+        def by_head(order: list[int]) -> Any:
+            y = linear(tokens, channels, heads * depth)
+            return net.Transpose(net.Reshape(y, (batch, count, heads, depth)), perm=order)
+
+        scores = net.Mul(net.MatMul(by_head([0, 2, 1, 3]), by_head([0, 2, 3, 1])), depth**-0.5)
+        if self.draw(st.booleans()):
+            lowest = self.draw(st.sampled_from([-np.inf, np.finfo(np.float32).min]))
+            scores = net.Add(scores, np.triu(np.full((count, count), lowest, np.float32), 1))
+        y = net.MatMul(net.Softmax(scores), by_head([0, 2, 1, 3]))
+        y = net.Reshape(net.Transpose(y, perm=[0, 2, 1, 3]), (batch, count, heads * depth))
+        y = net.Add(tokens, linear(y, heads * depth, channels))
+        if self.draw(st.booleans()):  # The large epsilon keeps a flat token well-conditioned.
+            y = net.LayerNormalization(y, *net.weights(2, channels), epsilon=0.1)
+        return _Map(net.Reshape(net.Transpose(y, perm=[0, 2, 1]), x.shape), x.shape)
+
     def _around(self, part: onnx.ModelProto) -> _Map:
         """Appends a model. What follows sees only its result, so its inside has no other reader."""
         x = self.maps.pop()

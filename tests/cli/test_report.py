@@ -129,7 +129,7 @@ def test_each_side_shows_its_own_model_s_results(tmp_path, quantized):
     page = reported(tmp_path, quantized, "net.onnx", recipe, [photo] * 9)
     images = page.find("img", "photos")
     assert [x.attributes["alt"] for x in images] == [
-        f"{side} results on {photo.name}" for side in ("float", "int8") * 4
+        f"{side} results on {photo.name}" for side in ("float", "quantized") * 4
     ]
     jpegs = [base64.b64decode(x.attributes["src"].split(",")[1]) for x in images[:2]]
     empty, drawn = (cv2.imdecode(np.frombuffer(x, np.uint8), cv2.IMREAD_COLOR) for x in jpegs)

@@ -95,7 +95,7 @@ def test_any_class_names_travel_and_stay_text(printed, capsys):
     found = op.load("m.axe")("photos/red.png")
     assert found[0].score == pytest.approx(softmax_of([1, 0, 0])[0], abs=0.005)
     labels = {x.class_id.value: x.class_id.name for x in found}
-    assert labels == {0: r"[red]\x1b[2J", 1: "x", 2: "x (2)"}
+    assert labels == {0: "[red]\x1b[2J", 1: "x", 2: "x (2)"}
     assert axfuse("run", "m.axe", "photos") == axfuse("inspect", "m.axe") == 0
     assert axfuse("check", "m.onnx", "--keep-on-host", "conv*") == 0
     text = capsys.readouterr().out

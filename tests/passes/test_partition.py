@@ -108,7 +108,7 @@ CASES = {
     ),
     "a constant map": (
         lambda n, x: [n.conv(n.Concat(n.conv(x, 4, 4), n.weights(1, 2, 6, 6), axis=1), 6, 4)],
-        "{conv constant concat conv}",
+        "{constant conv concat conv}",
     ),
     "two batch sizes": (
         lambda n, x: [n.conv(x, 4, 4), n.conv(n.input(2, 4, 6, 6), 4, 4)],

@@ -45,6 +45,11 @@ def assert_near(actual, expected, share=0.03):
             np.testing.assert_equal(ours, theirs)
 
 
+def snr_db(expected, actual):
+    expected = np.array(expected, np.float64)
+    return 10 * np.log10(expected.var() / np.mean((np.array(actual) - expected) ** 2))
+
+
 def assert_compiles(model, segments=1, reference=None, samples=None, share=0.03, **settings):
     """`reference` is a model of the same meaning, for one that onnxruntime cannot judge."""
     reference = reference or model

@@ -7,11 +7,9 @@ import numpy as np
 from onnx import ModelProto, numpy_helper
 
 from axfuse.ir.dialects.onnx.reader import inputs_of
+from axfuse.ir.dialects.onnx.upgrade import FREE_INITIALIZERS
 from axfuse.ir.errors import CompileError
 from axfuse.ir.types import Array, TensorType
-
-# Before this version, each initializer had to be listed as an input too.
-_FREE_INITIALIZERS = 4
 
 
 def pinned(model: ModelProto, values: Mapping[str, Any]) -> ModelProto:
@@ -28,7 +26,7 @@ def pinned(model: ModelProto, values: Mapping[str, Any]) -> ModelProto:
         raise CompileError("input_values pins every input; leave at least one to run the model on")
     result = ModelProto()
     result.CopyFrom(model)
-    result.ir_version = max(model.ir_version, _FREE_INITIALIZERS)
+    result.ir_version = max(model.ir_version, FREE_INITIALIZERS)
     del result.graph.input[:]
     result.graph.input.extend(x for x in model.graph.input if x.name not in values)
     for name, value in values.items():

@@ -7,7 +7,7 @@ from onnx import ModelProto, NodeProto, TypeProto, helper
 from axfuse.ir.dialects.onnx import protos
 from axfuse.ir.errors import CompileError
 
-_FREE_INITIALIZERS = 7
+FREE_INITIALIZERS = 7
 """An IR version in which initializers need not be listed as inputs."""
 
 
@@ -28,7 +28,7 @@ def upgrade(model: ModelProto, least: int = protos.BASE_OPSET) -> ModelProto:
 def _convert(model: ModelProto, opset: int, target: int) -> ModelProto:
     source = ModelProto()
     source.CopyFrom(model)
-    source.ir_version = max(source.ir_version, _FREE_INITIALIZERS)
+    source.ir_version = max(source.ir_version, FREE_INITIALIZERS)
     # The converter would trust declared shapes, which may be stale.
     del source.graph.value_info[:]
     for output in source.graph.output:

@@ -197,7 +197,14 @@ def _check_meaning(opaque: Opaque, opsets: dict[str, int]) -> None:
     for node in protos.nested_nodes([opaque.node]):
         domain = protos.domain_of(node)
         own, shared = opaque.opsets[domain], opsets[domain]
-        if own != shared and onnx.defs.get_schema(node.op_type, shared, domain).since_version > own:
+        if own != shared and _interface(node, own) != _interface(node, shared):
             raise ValueError(
                 f"{opaque!r} is from opset {own}, and the rest of its graph needs opset {shared}"
             )
+
+
+def _interface(node: onnx.NodeProto, opset: int) -> object:
+    """Most new versions of an operator only admit more dtypes, and leave this as it was."""
+    schema = onnx.defs.get_schema(node.op_type, opset, protos.domain_of(node))
+    defaults = {name: x.default_value for name, x in schema.attributes.items()}
+    return defaults, [x.name for x in (*schema.inputs, *schema.outputs)]

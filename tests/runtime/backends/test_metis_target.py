@@ -79,7 +79,7 @@ TAKEN = {
     "sub from itself": (lambda n, x: n.Add(n.Sub(x, x), n.Relu(x)), "Add Mul Relu"),
     "selu": (lambda n, x: n.Selu(x), "Selu"),
     "elu": (lambda n, x: n.Elu(x), "LeakyRelu Mul Selu"),
-    "hard sigmoid": (lambda n, x: n.HardSigmoid(x, alpha=0.3, beta=0.4), "HardSigmoid"),
+    "hard sigmoid": (lambda n, x: n.HardSigmoid(x, alpha=0.3, beta=0.4), "Add HardSigmoid Mul"),
     "hard swish": (lambda n, x: n.HardSwish(x), "HardSwish"),
     "prelu": (lambda n, x: n.PRelu(x, n.weights(8, 1, 1)), "PRelu"),
     "norm": (lambda n, x: n.batch_norm(n.Relu(x), 8), "Add Mul Relu"),
