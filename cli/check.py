@@ -8,7 +8,6 @@ from axfuse.cli import options
 from axfuse.cli.source import Source, editing
 from axfuse.cli.terminal import announce, say, say_json
 from axfuse.compiler.placement import Placement
-from axfuse.runtime.models.metadata import literal
 
 
 def check_model(
@@ -28,11 +27,10 @@ def check_model(
     It needs no photos, and writes nothing.
     """
     source = Source(model, editing(plugin, outputs, input_value))
-    shapes = _exported_size(source) | options.parse_shapes(input_shape or (), source.inputs)
     config = replace(
         source.config,
         dump_ir=dump_ir,
-        input_shapes=shapes,
+        input_shapes=source.shapes(input_shape or ()),
         keep_on_host=keep_on_host or (),
         target=target,
     )
@@ -43,14 +41,6 @@ def check_model(
         say_json(_as_data(placement) | ({"rules": rules} if explain else {}))
     else:
         say(*str(placement).split("\n"), *rules)
-
-
-def _exported_size(source: Source) -> dict[str, tuple[int, ...]]:
-    """The size that `compile` would give a dynamic Ultralytics model."""
-    match [(name, x.shape) for name, x in source.inputs.items()], literal(source.metadata, "imgsz"):
-        case [(name, (1 | None, 3, None, None))], [int(height), int(width)]:
-            return {name: (1, 3, height, width)}
-    return {}
 
 
 def _as_data(placement: Placement) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from axfuse.cli.terminal import one_line
 _COMMANDS = {
     "compile": ("compile:compile_model", "Compile a model to an .axm, or a packaged .axe."),
     "check": ("check:check_model", "Say what would run on the device, what not, and why."),
+    "estimate": ("estimate:estimate_model", "Estimate frames a second on the chip."),
     "inspect": ("inspect:inspect_file", "Show what an .axm or .axe holds."),
     "run": ("run:run_model", "Run a file on photos, videos or .npy arrays."),
     "eval": ("eval:evaluate_file", "Measure accuracy, or agreement with the float model."),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from axfuse.cli.options import parse_values
+from axfuse.cli.options import parse_shapes, parse_values
 from axfuse.cli.plugins import load_plugins
 from axfuse.compiler import CompilerConfig
 from axfuse.compiler.frontend.importer import OnnxSource, open_source
@@ -14,6 +14,7 @@ from axfuse.ir.types import TensorType
 from axfuse.runtime import op
 from axfuse.runtime.models.base import ModelOperator
 from axfuse.runtime.models.batch import for_one_photo
+from axfuse.runtime.models.metadata import literal
 from axfuse.runtime.models.onnx import OnnxModel
 
 
@@ -66,3 +67,11 @@ class Source:
     def metadata(self) -> dict[str, str]:
         entries = () if isinstance(self.model, Path) else self.model.proto.metadata_props
         return {entry.key: entry.value for entry in entries}
+
+    def shapes(self, given: Sequence[str]) -> dict[str, tuple[int, ...]]:
+        """Those of `--input-shape`, or the size that a dynamic Ultralytics model records."""
+        shapes = parse_shapes(given, self.inputs)
+        match [(name, x.shape) for name, x in self.inputs.items()], literal(self.metadata, "imgsz"):
+            case [(name, (1 | None, 3, None, None))], [int(height), int(width)]:
+                return {name: (1, 3, height, width), **shapes}
+        return shapes

@@ -9,19 +9,29 @@ from dataclasses import field, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
 from axfuse.compiler.calibration.samples import Calibration, Preprocess, read_samples
 from axfuse.compiler.config import CompilerConfig, amended, checked
+from axfuse.compiler.cost.describe import describe
+from axfuse.compiler.cost.estimate import Estimate, estimate_of
+from axfuse.compiler.cost.timing import Load
+from axfuse.compiler.cost.work import Workload
 from axfuse.compiler.delegation import delegate, own_compiler
 from axfuse.compiler.frontend.importer import SourceModel
 from axfuse.compiler.placement import Placement, place
+from axfuse.compiler.precision.choice import choices
+from axfuse.compiler.precision.widening import tensors_of, widen_weights
 from axfuse.compiler.quantizer import quantize_model
 from axfuse.compiler.report.summary import Report
+from axfuse.compiler.stages import form_stages
 from axfuse.ir.errors import CompileError, FormatError
 from axfuse.ir.model import Model
 from axfuse.ir.support.names import as_text
+from axfuse.passes.chip import METIS
 from axfuse.runtime.formats import axm
 from axfuse.runtime.formats.archive import MANIFEST
+from axfuse.runtime.loading import load
 from axfuse.runtime.models import CompiledModel
 
 
@@ -86,8 +96,36 @@ def compile(
 
 
 def check(model: SourceModel, config: CompilerConfig | None = None) -> Placement:
-    """Say what would run where. It needs no data."""
-    return place(model, checked(config))
+    """Say what would run where, and warn if the chip cannot hold it. It needs no data."""
+    placement = place(model, checked(config))
+    for problem in Load(_workload(placement), METIS).overflows():
+        warnings.warn(f"by our estimate the model doesn't fit the chip: {problem}", stacklevel=2)
+    return placement
+
+
+def estimate(
+    model: "SourceModel | CompiledModel",
+    config: CompilerConfig | None = None,
+    *,
+    board: str = "pcie",
+) -> Estimate:
+    """Frames a second on the chip, and whether it fits, for a source model or a compiled one."""
+    config = checked(config)
+    if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".axm":
+        try:
+            model = cast(CompiledModel, load(model))
+        except (FormatError, OSError) as error:
+            raise CompileError(str(error)) from error
+    if isinstance(model, CompiledModel):
+        return estimate_of(describe(model.model.graph), board)
+    return estimate_of(_workload(place(model, config)), board)
+
+
+def _workload(placement: Placement) -> Workload:
+    """With the 16 bits that the settings fix. Which others "auto" adds depends on data."""
+    staged = form_stages(placement.partition.graph)
+    wide, _ = choices(placement, staged)
+    return describe(widen_weights(staged, wide), tensors_of(wide))
 
 
 def _quantize(

@@ -14,7 +14,7 @@ from axfuse.compiler.calibration.types import forget_statistics
 from axfuse.compiler.config import CompilerConfig
 from axfuse.compiler.frontend.blockers import require_runnable, require_static
 from axfuse.compiler.frontend.qdq import rounding_as_clips
-from axfuse.compiler.precision.choice import Candidate, widen
+from axfuse.compiler.precision.widening import Candidate, widen
 from axfuse.compiler.quantization.centering import center_outputs
 from axfuse.compiler.quantization.layout import lay_out
 from axfuse.compiler.quantization.lowering import lower

@@ -10,9 +10,9 @@ from axfuse.compiler.calibration.samples import Sample
 from axfuse.compiler.calibration.types import statistics
 from axfuse.compiler.placement import Placement
 from axfuse.compiler.precision import choice
-from axfuse.compiler.precision.choice import Candidate
 from axfuse.compiler.precision.search import Attempt, search
 from axfuse.compiler.precision.sensitivity import Evidence, blame
+from axfuse.compiler.precision.widening import Candidate
 from axfuse.compiler.quantization.rounding import Rounded
 from axfuse.compiler.report.assessment import Judge, kernels, unvaried
 from axfuse.compiler.report.ranking import rank
@@ -99,7 +99,7 @@ class _Quantizer:
 
     def best(self) -> tuple[Model, Report]:
         config, placement = self.config, self.placement
-        wide, free = self._choices()
+        wide, free = choice.choices(placement, self.graph)
         found = self._attempt(wide)
         goal = config.min_snr_db or self.reservoir.effort.goal_db
         if free and found.snr_db < goal:
@@ -122,21 +122,6 @@ class _Quantizer:
             overall_db=found.assessment.overall_db,
             min_snr_db=config.min_snr_db,
         )
-
-    def _choices(self) -> tuple[frozenset[Candidate], list[Candidate]]:
-        """What is wide from the start, and what a search may widen."""
-        config, graph = self.config, self.graph
-        if self.placement.prequantized or "int16" not in self.placement.target.precisions:
-            return frozenset(), []
-        every = choice.candidates(graph)
-        names = [node.operator.name for node in self.placement.model.graph.nodes]
-        fixed = {} if config.precision == "auto" else dict.fromkeys(every, config.precision)
-        if not config.widening_setting:
-            fixed |= dict.fromkeys(choice.at_the_ends(every, graph), "int8")
-        fixed = {x: "int16" for x in every if x.feeds_a_norm} | fixed
-        fixed |= choice.overridden(every, names, config.precision_overrides)
-        wide = frozenset(x for x, precision in fixed.items() if precision == "int16")
-        return wide, [x for x in every if x not in fixed]
 
     def _attempt(self, wide: frozenset[Candidate]) -> Attempt:
         placement, source = self.placement, self.placement.model

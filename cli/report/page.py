@@ -3,6 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
@@ -14,8 +15,10 @@ from axfuse.cli.report.boxes import Box, boxes_of, condensed
 from axfuse.cli.report.chart import chart_of
 from axfuse.cli.report.photos import compare
 from axfuse.cli.source import Source
-from axfuse.compiler.api import QuantizedModel
+from axfuse.compiler.api import QuantizedModel, estimate
+from axfuse.compiler.cost.estimate import Estimate
 from axfuse.compiler.report.comparison import COLLAPSED_DB, EXACT_DB
+from axfuse.ir.errors import CompileError
 from axfuse.runtime.formats.archive import write_file
 from axfuse.runtime.models.metadata import class_names
 
@@ -53,9 +56,18 @@ def write_report(
         columns=layout.lay_out(drawn),
         host=_by_reason(boxes),
         pictures=pictures,
+        estimate=_estimate(quantized),
+        errors={x.name: x.snr_db for x in report.layers},
     )
     # A file's name need not be valid Unicode.
     write_file(path, page.encode(errors="replace"))
+
+
+def _estimate(quantized: QuantizedModel) -> Estimate | None:
+    """A vendor's binary shows no layers, and a model may have none on the device."""
+    with suppress(CompileError):
+        return estimate(quantized)
+    return None
 
 
 def _suggested_on_host(quantized: QuantizedModel) -> list[str]:

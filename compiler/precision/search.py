@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from axfuse.compiler.precision.choice import Candidate
 from axfuse.compiler.precision.sensitivity import Blame
+from axfuse.compiler.precision.widening import Candidate
 from axfuse.compiler.report.assessment import Assessment
 from axfuse.compiler.report.summary import Widening
 from axfuse.ir.graph import Graph

@@ -87,7 +87,7 @@ def _effects(gradient: Array, error: Array) -> Array:
     """Of each channel. Its pixels may err alike, as in a flat area, so they are added first."""
     with np.errstate(all="ignore"):
         effects = np.einsum("nchw,nchw->nc", gradient, error).astype(np.float64)
-    return np.nan_to_num(effects.ravel(), posinf=1e30, neginf=-1e30)
+    return np.ravel(np.nan_to_num(effects, posinf=1e30, neginf=-1e30))
 
 
 def _power(effects: Sequence[Array]) -> float:

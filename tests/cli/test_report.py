@@ -177,3 +177,14 @@ def test_a_very_large_graph_is_condensed(run):
 def test_activations_and_sums_are_folded_into_their_layer(quantized):
     layers = [(x.name, x.note) for x in boxes_of(quantized.placement) if x.place == "device"]
     assert layers == [("first", "with Relu"), ("second", "with Add")]
+
+
+def test_each_layer_s_time_stands_beside_its_error(tmp_path):
+    net = Network(x=SHAPE)
+    model = net.model(net.conv(net.Relu(net.conv("x", 3, 8, name="stem")), 8, 4))
+    quantized = compiler.quantize(model, net.samples())
+    text = reported(tmp_path, quantized).text("estimate")
+    (cost,) = (x for x in compiler.estimate(quantized).layers if x.name == "stem")
+    (error,) = (x for x in quantized.report.layers if x.name == "stem")
+    assert re.search(rf"stem\s+{cost.cycles:,}[^a-z]+compute\s+{error.snr_db:.1f} dB", text)
+    assert "measured nothing on a board" in text

@@ -47,7 +47,7 @@ def assert_near(actual, expected, share=0.03):
 
 def snr_db(expected, actual):
     expected = np.array(expected, np.float64)
-    return 10 * np.log10(expected.var() / np.mean((np.array(actual) - expected) ** 2))
+    return 10 * np.log10(expected.var() / (np.mean((np.array(actual) - expected) ** 2) + 1e-60))
 
 
 def assert_compiles(model, segments=1, reference=None, samples=None, share=0.03, **settings):

@@ -1,18 +1,27 @@
 """Reduces the compiler's stages, and a file's device layers, to the work that they are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from axfuse.compiler.estimate.work import DeviceWork, HostWork, Kind, Tensor, Work, Workload
+from axfuse.compiler.cost.work import (
+    IMAGE_CHANNELS,
+    DeviceWork,
+    HostWork,
+    Kind,
+    Tensor,
+    Work,
+    Workload,
+)
 from axfuse.compiler.quantization.transposed import as_blockwise
 from axfuse.compiler.stages import Stage
 from axfuse.ir.dialects.device import indexing, layers
-from axfuse.ir.dialects.device.boundary import DeviceSegment
+from axfuse.ir.dialects.device.boundary import DeviceSegment, Segment
 from axfuse.ir.dialects.onnx.host import HostSegment
 from axfuse.ir.dialects.tensor import movement, pointwise, spatial
 from axfuse.ir.dialects.tensor.windows import Window
+from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.traits import Trait
 from axfuse.passes.partition import DeviceRegion, HostRegion
@@ -20,16 +29,20 @@ from axfuse.passes.partition import DeviceRegion, HostRegion
 _BILINEAR = Window((2, 2))
 
 
-def describe(graph: Graph) -> Workload:
-    """`graph` holds regions of stages, or the steps of a compiled model."""
+def describe(graph: Graph, wide: Container[Value] = ()) -> Workload:
+    """`graph` holds regions of stages, whose `wide` tensors have 16 bits, or a file's steps."""
     parts: list[DeviceWork | HostWork] = []
     for step in (node.operator for node in graph.nodes):
         if isinstance(step, DeviceRegion):
-            parts.append(_on_device(step.graph))
+            parts.append(_on_device(step.graph, wide))
         elif isinstance(step, DeviceSegment):
-            parts.append(_on_device(step.program))
+            parts.append(_on_device(step.program, wide))
         elif isinstance(step, HostRegion | HostSegment):
             parts.append(_on_host(step.name, step.graph))
+        elif isinstance(step, Segment):
+            raise CompileError(
+                "this model holds a vendor's binary, whose layers are unknown; estimate its source"
+            )
     return parts
 
 
@@ -39,8 +52,12 @@ def _on_host(name: str, graph: Graph) -> HostWork:
     return HostWork(name, sum(x.macs for x in nodes), elements)
 
 
-def _on_device(graph: Graph) -> DeviceWork:
-    tensor = cache(tensor_of)
+def _on_device(graph: Graph, wide: Container[Value]) -> DeviceWork:
+    @cache
+    def tensor(value: Value) -> Tensor:
+        found = replace(tensor_of(value), itemsize=2) if value in wide else tensor_of(value)
+        return replace(found, is_image=found.channels <= IMAGE_CHANNELS and value in graph.inputs)
+
     works: list[Work] = []
     for node in graph.nodes:
         if isinstance(node.operator, Stage):
@@ -49,9 +66,8 @@ def _on_device(graph: Graph) -> DeviceWork:
             kind, details = _classify(node)
             inputs = tuple(map(tensor, node.inputs))
             works.append(Work(node.operator.name, kind, inputs, tensor(node.output), **details))
-    return DeviceWork(
-        tuple(map(tensor, graph.inputs)), _regrouped(works), tuple(map(tensor, graph.outputs))
-    )
+    inputs, outputs = (tuple(map(tensor, x)) for x in (graph.inputs, graph.outputs))
+    return DeviceWork(inputs, _regrouped(works), outputs, graph.outputs[0].shape[0])
 
 
 def _regrouped(works: list[Work]) -> tuple[Work, ...]:
@@ -77,6 +93,7 @@ def _regrouped(works: list[Work]) -> tuple[Work, ...]:
 def describe_stage(stage: Stage, tensor: Callable[[Value], Tensor] | None = None) -> Iterator[Work]:
     tensor = tensor or cache(tensor_of)
     inputs, output = tuple(map(tensor, stage.inputs)), tensor(stage.output)
+    itemsize = stage.weight_dtype.itemsize if stage.conv else 0
     if stage.head is None:
         yield Work(stage.name, Kind.MAP, inputs, output)
     elif isinstance(operator := stage.head.operator, spatial.ConvTranspose):
@@ -84,11 +101,11 @@ def describe_stage(stage: Stage, tensor: Callable[[Value], Tensor] | None = None
         conv = as_blockwise(operator, *size).conv
         channels, height, width = conv.output_size(*size)
         blocks = Tensor(batch * height, width, channels, output.itemsize)
-        yield Work(stage.name, Kind.DENSE, inputs, blocks, conv.window, 1)
+        yield Work(stage.name, Kind.DENSE, inputs, blocks, conv.window, itemsize)
         yield Work(stage.name, Kind.VIEW, (blocks,), output)
     else:
         kind, details = _classify(stage.head)
-        yield Work(stage.name, kind, inputs, output, **details)
+        yield Work(stage.name, kind, inputs, output, weight_itemsize=itemsize, **details)
 
 
 def tensor_of(value: Value) -> Tensor:
@@ -109,7 +126,7 @@ def _classify(node: Node) -> tuple[Kind, dict[str, Any]]:
             return kind, {"window": window, "weight_itemsize": weight.itemsize}
         case spatial.Conv(window=window, groups=groups):
             kind = Kind.DEPTHWISE if groups > 1 else Kind.DENSE
-            return kind, {"window": window, "weight_itemsize": 1}
+            return kind, {"window": window}
         case (
             layers.MaxPool(window=window)
             | layers.AveragePool(window=window)

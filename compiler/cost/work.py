@@ -8,6 +8,7 @@ from typing import Self, TypeAlias
 from axfuse.ir.dialects.tensor.windows import Window
 
 POINT = Window((1, 1))
+IMAGE_CHANNELS = 4
 
 
 class Kind(Enum):
@@ -36,10 +37,24 @@ class Tensor:
     width: int
     channels: int
     itemsize: int = 1
+    is_image: bool = False
+    """A segment's input of few channels, which packs several pixels into a word."""
 
     @property
     def pixels(self) -> int:
         return self.rows * self.width
+
+    def row_bytes(self, word: int) -> int:
+        return self.width * (
+            IMAGE_CHANNELS * self.itemsize if self.is_image else word * self.words(word)
+        )
+
+    def bytes(self, word: int) -> int:
+        return self.rows * self.row_bytes(word)
+
+    def words(self, word: int) -> int:
+        """Those of one pixel."""
+        return -(-self.channels // word) * self.itemsize
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +85,7 @@ class DeviceWork:
     inputs: tuple[Tensor, ...]
     layers: tuple[Work, ...]
     outputs: tuple[Tensor, ...]
+    batch: int
 
 
 @dataclass(frozen=True)
