@@ -25,6 +25,8 @@ from axfuse.ir.interpreter import run
 from axfuse.ir.model import Model
 
 _BLAME_SAMPLES = 4
+# Staying wholly int8 is worth this much. A model that needs 16 bits anyway aims higher by it.
+_ONCE_WIDE_DB = 2.0
 _TOO_LARGE = "its values are too large for a range of integers to hold"
 _TOO_NOISY = "min_snr_db is not reached with it on the device"
 
@@ -94,15 +96,17 @@ class _Quantizer:
         may_center = not placement.prequantized and self.config.precision != "int16"
         passes = pipeline.calibration(reservoir, may_center) if self.is_calibrated else []
         self.graph = placement.runner.run(observed, passes)
-        self.judge = Judge(self.graph, placement.model.output_names, reservoir.compared)
+        compared = reservoir.compared(sum(node.macs for node in placement.model.graph.nodes))
+        self.judge = Judge(self.graph, placement.model.output_names, compared)
         self.earlier: Rounded = {}
 
     def best(self) -> tuple[Model, Report]:
         config, placement = self.config, self.placement
         wide, free = choice.choices(placement, self.graph)
         found = self._attempt(wide)
-        goal = config.min_snr_db or self.reservoir.effort.goal_db
-        if free and found.snr_db < goal:
+        enough = config.min_snr_db or self.reservoir.effort.goal_db
+        goal = config.min_snr_db or enough + _ONCE_WIDE_DB
+        if free and found.snr_db < (goal if wide else enough):
             found = search(found, self._attempt, blame(self._evidence(found)), free, goal)
         self.earlier.clear()
         groups, names = found.assessment.groups, placement.model.output_names
@@ -136,7 +140,7 @@ class _Quantizer:
             source, graph=graph, compilation={**source.compilation, **self.reservoir.summary}
         )
         found = self.judge(model)
-        snr_db = found.overall_db if self.config.min_snr_db is None else found.worst_db
+        snr_db = found.assured_db if self.config.min_snr_db is None else found.worst_db
         return Attempt(wide, lowered, model, found, snr_db)
 
     def _evidence(self, attempt: Attempt) -> Evidence:

@@ -8,7 +8,8 @@ import numpy as np
 
 from axfuse.ir.types import Array
 
-_COMPARED = 8
+# A small model is compared on more samples, up to this many multiply-accumulates in all.
+_FEWEST_COMPARED, _COMPARED_MACS = 8, 2e10
 # Where samples are held out, one in this many is, up to this number.
 _HOLDOUT_PERIOD, _MOST_HELD_OUT = 4, 16
 
@@ -39,10 +40,11 @@ class SampleReservoir:
     offered: int = 0
     random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
-    @property
-    def compared(self) -> list[list[Array]]:
+    def compared(self, macs: int) -> list[list[Array]]:
         """The samples that measure the error."""
-        return self.held_out or self.samples[:_COMPARED]
+        return (
+            self.held_out or self.samples[: max(_FEWEST_COMPARED, int(_COMPARED_MACS / (macs + 1)))]
+        )
 
     @property
     def summary(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from axfuse.compiler.cost.cycles import demand_of
-from axfuse.compiler.cost.work import DeviceWork, Kind, Tensor, Work
+from axfuse.compiler.cost.work import POINT, DeviceWork, Kind, Tensor, Work
 from axfuse.passes.chip import Chip
 
 
@@ -67,6 +67,12 @@ def _handed_on(layers: Sequence[Work], last_use: dict[Tensor, Work]) -> Iterator
 def smallest_tile(work: Work, word: int) -> int:
     """The bytes of L1 that one row of its result takes. Layers are not tiled along their width."""
     window = work.window
+    if (
+        work.output.rows == 1
+        and window == POINT
+        and work.kind not in (Kind.PRODUCT, Kind.ATTENTION)
+    ):
+        return 0  # Tokens that are computed apart can be folded into rows of any length.
     rows = 1 if work.output.pixels == 1 else (window.kernel[0] - 1) * window.dilations[0] + 1
     reads = sum(min(rows, x.rows) * x.row_bytes(word) for x in work.inputs)
     return 0 if work.kind is Kind.VIEW else reads + work.output.row_bytes(word)

@@ -17,6 +17,8 @@ from axfuse.ir.types import Array
 _ATTEMPTS = 5
 # An attempt aims this far past the goal, and one that lands within twice as much is good.
 _AIM_DB = 0.75
+# What may not be widened sets a ceiling, and this last stretch below it is not worth its cost.
+_DEAR_DB = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +50,7 @@ def search(
         return start
     left = total - np.cumsum([0, *map(shares.__getitem__, ranked)])
     gains = 10 * np.log10(total / np.maximum(left, 1e-9 * total))
-    # What may not be widened sets a ceiling, and the last of the way there costs the most.
-    within_reach = gains[-1] - _AIM_DB
+    within_reach = gains[-1] - _DEAR_DB
 
     tried, short, enough = {0: start}, 0, len(ranked) + 1
     for number in range(1, _ATTEMPTS + 1):
@@ -69,7 +70,7 @@ def search(
             break
     if enough not in tried:
         best = max(x.snr_db for x in tried.values())
-        enough = min(count for count, x in tried.items() if x.snr_db > best - _AIM_DB)
+        enough = min(count for count, x in tried.items() if x.snr_db > best - _DEAR_DB / 2)
     return replace(tried[enough], widenings=_credited(ranked[:enough], gains, start, tried[enough]))
 
 

@@ -32,6 +32,8 @@ class Assessment:
     groups: Sequence[ChannelGroup] = ()
     overall_db: float = EXACT_DB
     """The signal to noise of the worst output, each taken as a whole."""
+    assured_db: float = EXACT_DB
+    """The same, less what the samples leave in doubt."""
 
     @property
     def worst_db(self) -> float:
@@ -65,7 +67,8 @@ class Judge:
         runs = [self.tail([*inputs, *run(part, steps, inputs)]) for inputs in self.samples]
         pairs = [(reference, [y[x] for y in runs]) for x, reference in self.references.items()]
         groups = [group for reference, found in pairs for group in reference.compare(found)]
-        return Assessment(groups, min(reference.overall_db(found) for reference, found in pairs))
+        figures = [(x.overall_db(found), x.doubt_db(found)) for x, found in pairs]
+        return Assessment(groups, min(x for x, _ in figures), min(x - y for x, y in figures))
 
 
 def kernels(graph: Graph) -> list[Callable[..., Any]]:

@@ -75,6 +75,14 @@ class Reference:
         snr_db, largest, _ = _measure(expected, _stacked(results).reshape(1, -1))
         return EXACT_DB if _are_scores(expected) and largest < _UNSEEN_SCORE_ERROR else snr_db
 
+    def doubt_db(self, results: Sequence[Array]) -> float:
+        """How much lower `overall_db` may be on other samples: two standard errors."""
+        with np.errstate(all="ignore"):
+            errors = (_stacked(results) - self.expected).reshape(len(results), -1)
+            noise = np.square(errors, dtype=np.float64).mean(axis=1)
+            spread = 2 * noise.std() / noise.mean() / len(noise) ** 0.5
+        return float(10 * np.log10(1 + np.nan_to_num(spread)))
+
     def compare(self, results: Sequence[Array]) -> list[ChannelGroup]:
         expected = _by_channel(self.expected, self.axis)
         actual = _by_channel(_stacked(results), self.axis)

@@ -82,7 +82,7 @@ class Report:
             return ""
         more = f"; and {len(lost) - _LINES} more groups" if lost[_LINES:] else ""
         return (
-            f"ACCURACY COLLAPSED in int8: {'; '.join(lost[:_LINES])}{more}. The error there is "
+            f"ACCURACY COLLAPSED in {'; '.join(lost[:_LINES])}{more}. The error there is "
             "about as large as the values. Check that the calibration data is typical and has no "
             "outliers; then set min_snr_db=20 (--min-snr 20), or print "
             "compiler.quantize(...).report and name its first layers in keep_on_host"

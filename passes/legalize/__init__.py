@@ -16,6 +16,7 @@ LIFTS: list[Pass] = [
     norms.reciprocal,
     products.batch_matmul,
     products.einsum,
+    convolutions.unflatten_tokens,
     products.onnx_attention,
     remove_dead_code,
     fuse_attention,

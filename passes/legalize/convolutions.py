@@ -20,6 +20,17 @@ _LARGEST_FLATTENED_MAP = 64
 _BUNDLE_CHANNELS = 64
 
 
+@fusion(Reshape, MatMul)
+def unflatten_tokens(_: Reshape, matmul: MatMul, match: Match) -> Answer:
+    """Gemm takes a sequence's tokens as its rows, which would pass for the items of a batch."""
+    x, rows = match.inputs[0].type, match.nodes[0].output.type
+    if not (x.is_static and len(rows.dims) == 2 < len(x.dims) and rows.dims[0] > x.dims[0]):
+        return Decline("")
+    if rows.dims[0] % x.dims[0]:
+        return Decline("its rows mix the items of a batch")
+    return Reshape((x.dims[0], -1, rows.dims[1])), matmul, Reshape(match.outputs[0].shape)
+
+
 @fusion(MatMul)
 def matmul_as_conv(matmul: MatMul, match: Match) -> Answer:
     x, name = match.inputs[0].type, matmul.name

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 
 from axfuse.ir.dialects.onnx.opaque import Opaque, opaque_op_type
-from axfuse.ir.dialects.tensor.composite import MaskedSoftmax, Normalize
+from axfuse.ir.dialects.tensor.composite import Attention, MaskedSoftmax, Normalize
 from axfuse.ir.dialects.tensor.movement import Concat
 from axfuse.ir.dialects.tensor.pointwise import (
     Add,
@@ -17,7 +17,7 @@ from axfuse.ir.dialects.tensor.pointwise import (
     Mul,
     Pow,
 )
-from axfuse.ir.dialects.tensor.reductions import ReduceSum, Softmax
+from axfuse.ir.dialects.tensor.reductions import BatchMatMul, ReduceSum, Softmax
 from axfuse.ir.dialects.tensor.spatial import Conv, Spatial
 from axfuse.ir.graph import Graph, Node, Value
 from axfuse.ir.traits import Trait
@@ -37,6 +37,7 @@ KEPT = "keep_on_host names it"
 
 # A softmax or a mix of ranges is in the tail when less than this share of the work follows it.
 _TAIL_SHARE = 0.02
+_SLIGHT_SHARE = 1e-3
 _SAFE_DIVISOR = 1 / 32
 # A round trip costs as much as this many multiplications on the host, and this many more for each
 # element that crosses. A region with this share of all the work is kept whatever it costs.
@@ -63,6 +64,7 @@ def select(graph: Graph, target: Target, refused: Mapping[Node, str]) -> dict[No
         send_back(device - needed, "it feeds no layer on the device")
 
     send_back(_float_tail(graph), "it follows a softmax or a mix of ranges, which need float")
+    send_back(_regressions(graph), "its work is slight, and 8 bits are too coarse for coordinates")
     poles = _unsafe_poles(graph)
     send_back(poles, "its divisor may come near 0, and int8 cannot hold such a result")
     send_back(_before(graph, poles), "it feeds a logarithm or a divisor, which must not round to 0")
@@ -164,6 +166,19 @@ def _delicate(graph: Graph) -> Iterable[Node]:
             yield node
 
 
+def _regressions(graph: Graph) -> list[Node]:
+    """Tiny last layers behind attention whose results are squashed, as a DETR's boxes are.
+
+    Those of a CNN stay on the device, since postamble kernels are written for their int8 logits.
+    """
+    attending = downstream(graph, [x for x in graph.nodes if isinstance(x.operator, Attention)])
+    followed = upstream(graph, [y for x in graph.nodes if x.macs for y in producers(graph, x)])
+    last = attending - followed
+    squashed = upstream(graph, [x for x in last if x.has(Trait.SQUASHES)], last)
+    limit = _SLIGHT_SHARE * sum(node.macs for node in graph.nodes)
+    return [node for node in squashed if 0 < node.macs < limit]
+
+
 def _unsafe_poles(graph: Graph) -> list[Node]:
     """The nodes with an operand that must not be 0, and that the structure doesn't keep from it."""
     nodes = [node for node in graph.nodes if _poles(node)]
@@ -172,13 +187,14 @@ def _unsafe_poles(graph: Graph) -> list[Node]:
 
 
 def _before(graph: Graph, poles: Iterable[Node]) -> list[Node]:
-    """The last steps to their operands, such as a variance and its epsilon."""
+    """The last steps to their operands, such as a variance, or linear attention's sums."""
     operands = {x for node in poles for x in _poles(node)}
     found = []
     for node in reversed(graph.nodes):
         is_sum = isinstance(node.operator, ReduceSum)
         is_step = is_sum or node.has(Trait.POINTWISE | Trait.MOVES_DATA | Trait.AVERAGES)
-        if is_step and len(set(node.inputs)) == 1 and node.output in operands:
+        is_step = is_step and len(set(node.inputs)) == 1
+        if node.outputs[0] in operands and (is_step or isinstance(node.operator, BatchMatMul)):
             found.append(node)
             operands.update(node.inputs)
     return found

@@ -139,3 +139,20 @@ def test_a_vision_transformer_with_a_class_token():
     x = n.Add(n.Concat(n.weights(1, 1, WIDTH), x, axis=1), n.weights(1, TOKENS, WIDTH))
     model = n.model(n.Gemm(n.Gather(block(n, block(n, x)), 0, axis=1), n.weights(WIDTH, 40)))
     assert_whole(model, [(x,) for x in n.weights(36, 1, 3, 12, 12)], least_db=19)
+
+
+def test_gemms_on_flattened_tokens():
+    n = Net(20)
+    x = block(n, n.input(1, TOKENS, WIDTH))
+    y = n.Gemm(n.Reshape(x, [-1, WIDTH]), n.weights(WIDTH, WIDTH) / 6, n.weights(WIDTH))
+    model = n.model(linear(n, block(n, n.Add(x, n.Reshape(y, [1, TOKENS, WIDTH])))))
+    assert_whole(model, [(x,) for x in n.weights(24, 1, TOKENS, WIDTH)])
+
+
+def test_coordinates_behind_attention_are_not_rounded():
+    n = Net(20)
+    x = n.input(1, TOKENS, WIDTH)
+    for _ in range(8):
+        x = block(n, x)
+    placement = compiler.check(n.model(n.Sigmoid(linear(n, x, writes=2))))
+    assert placement.segments == 1 and "too coarse for coordinates" in str(placement)
