@@ -18,6 +18,10 @@ _USUAL_RATE = 25.0
 _MOST_THREADS = 4
 # FFmpeg would study a stream for 5 s before its first frame, and lose packets over UDP.
 _NETWORK_OPTIONS = {"analyzeduration": "500000", "rtsp_flags": "prefer_tcp"}
+# Tags need not be UTF-8. PyAV 19 allows that by itself, and has dropped the option.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+)
 
 
 class Video(Reader):
@@ -60,7 +64,7 @@ class Video(Reader):
 
     def _open(self, location: str) -> Any:
         try:
-            return av.open(location, metadata_errors="ignore")
+            return av.open(location, **_ANY_TAGS)
         except av.FFmpegError as error:
             if isinstance(error, PermissionError):
                 raise
@@ -140,7 +144,7 @@ class NetworkVideo(Video):
             return av.open(
                 location,
                 container_options=_NETWORK_OPTIONS,
-                metadata_errors="ignore",
+                **_ANY_TAGS,
                 timeout=NETWORK_SECONDS,
             )
         except av.FFmpegError as error:

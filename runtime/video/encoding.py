@@ -77,8 +77,8 @@ class _Encoder:
             stream = self._container.add_stream("libx264", self._rate, {"preset": "veryfast"})
         else:
             stream = self._container.add_stream("mpeg4", self._rate, {"qmax": "4"})
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
         codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
         codec.time_base, codec.max_b_frames = _TICK, 0
         codec.colorspace, codec.color_range = _BT601, _LIMITED_RANGE
         return stream

@@ -18,8 +18,8 @@ def encode(path, frames=40, codec="libx264", *, times=None, sound=0, setup=None,
         frames = [noise(48, 64, seed=index) for index in range(frames)]
     with av.open(str(path), "w", **opening) as container:
         stream = container.add_stream(codec, 25)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         stream.codec_context.thread_count = 1
         if setup:
             setup(stream)

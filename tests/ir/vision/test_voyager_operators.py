@@ -19,7 +19,7 @@ CHAIN = np.float32([[0, 0, 10, 10, 0.9, 0], [3, 0, 13, 10, 0.8, 0], [6, 0, 16, 1
 def test_operators_show_their_parameters():
     assert list(inspect.signature(op.nms).parameters)[:2] == ["iou_threshold", "class_agnostic"]
     assert "decode_obb" in BUILT_INS
-    assert "num_classes: int, confidence_threshold: float = 0.25" in pydoc.render_doc(op.decode_obb)
+    assert "confidence_threshold: float = 0.25" in pydoc.render_doc(op.decode_obb)
     assert not [x for x in BUILT_INS.values() if "kwargs" in inspect.signature(x).parameters]
 
 

@@ -130,7 +130,7 @@ def test_a_phones_video_comes_upright(tmp_path, degrees, mirrored):
 @pytest.mark.parametrize("layout", ["yuv420p", "yuv444p"])
 def test_colours_follow_the_stated_matrix_and_range(tmp_path, space, kr, kb, full, layout):
     def tag(stream):
-        stream.pix_fmt = layout
+        stream.codec_context.pix_fmt = layout
         stream.codec_context.colorspace, stream.codec_context.color_range = space, 1 + full
 
     flat = np.full((32, 32, 3), (60, 90, 180), np.uint8)
@@ -146,7 +146,7 @@ def test_colours_follow_the_stated_matrix_and_range(tmp_path, space, kr, kb, ful
 
 def test_odd_sizes_and_ten_bits_come_as_bgr(tmp_path):
     def deepen(stream):
-        stream.pix_fmt = "yuv420p10le"
+        stream.codec_context.pix_fmt = "yuv420p10le"
 
     (odd,) = read(encode(tmp_path / "a.mkv", [noise(33, 47)], "ffv1"))
     (deep,) = read(encode(tmp_path / "b.mkv", 1, "ffv1", setup=deepen))
@@ -159,3 +159,11 @@ def test_any_name_is_a_files_name(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     assert [image.source for image in read(name)] == [name] * 3
     assert len(list(op.seq(op.identity()).stream(name))) == 3
+
+
+def test_tags_that_are_not_utf_8(tmp_path):
+    video = encode(tmp_path / "a.avi", [noise(48, 64)] * 3, "mjpeg")
+    content = video.read_bytes()
+    assert b"Lavf" in content
+    video.write_bytes(content.replace(b"Lavf", b"caf\xe9"))
+    assert len(read(video)) == 3
