@@ -26,7 +26,7 @@ from axfuse.ir.model import Model
 
 _BLAME_SAMPLES = 4
 # Staying wholly int8 is worth this much. A model that needs 16 bits anyway aims higher by it.
-_ONCE_WIDE_DB = 2.0
+_ONCE_WIDE_DB = 3.0
 _TOO_LARGE = "its values are too large for a range of integers to hold"
 _TOO_NOISY = "min_snr_db is not reached with it on the device"
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from axfuse.compiler.calibration.borders import without_borders
 from axfuse.ir.types import Array
 
 # A small model is compared on more samples, up to this many multiply-accumulates in all.
@@ -23,7 +24,7 @@ class Effort:
     """The signal to noise below which `precision="auto"` widens tensors."""
 
 
-EFFORTS = {"default": Effort(32, 2**27, 20.0), "high": Effort(64, 2**29, 30.0)}
+EFFORTS = {"default": Effort(32, 2**27, 19.0), "high": Effort(64, 2**29, 29.0)}
 
 
 @dataclass(eq=False)
@@ -37,14 +38,16 @@ class SampleReservoir:
     input_ranges: dict[str, list[float]] = field(default_factory=dict)
     """The lowest and highest element of each numeric input, in the whole stream."""
     samples: list[list[Array]] = field(default_factory=list)
+    spares: list[list[Array]] = field(default_factory=list)
+    """Some that it had no room for. Only the ranges have seen them."""
     offered: int = 0
     random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
     def compared(self, macs: int) -> list[list[Array]]:
         """The samples that measure the error."""
-        return (
-            self.held_out or self.samples[: max(_FEWEST_COMPARED, int(_COMPARED_MACS / (macs + 1)))]
-        )
+        unfitted = self.spares if len(self.spares) >= _FEWEST_COMPARED else self.samples
+        count = max(_FEWEST_COMPARED, int(_COMPARED_MACS / (macs + 1)))
+        return self.held_out or [list(map(without_borders, x)) for x in unfitted[:count]]
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -70,6 +73,8 @@ class SampleReservoir:
         size = sum(x.nbytes for x in inputs) + 1
         room = max(1, min(self.effort.samples, self.effort.memory // size))
         if len(self.samples) < room:
-            self.samples.append(inputs)
-        elif (place := int(self.random.integers(self.offered))) < room:
-            self.samples[place] = inputs
+            return self.samples.append(inputs)
+        if (place := int(self.random.integers(self.offered))) < room:
+            self.samples[place], inputs = inputs, self.samples[place]
+        if len(self.spares) < min(room, self.effort.memory // (3 * size)):
+            self.spares.append(inputs)

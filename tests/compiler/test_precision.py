@@ -8,6 +8,7 @@ import pytest
 
 from axfuse import compiler
 from axfuse.compiler import CompilerConfig
+from axfuse.compiler.calibration.borders import without_borders
 from axfuse.compiler.precision.gradients import backpropagate
 from axfuse.ir import evaluate, from_onnx
 from support.compiling import outputs_of, samples_for, snr_db
@@ -132,3 +133,13 @@ def test_gradients_match_finite_differences():
     gradient = dict(backpropagate(graph, tensors, {graph.outputs[0]: seed}))[graph.inputs[0]]
     above, below = (np.vdot(evaluate(graph, point + k * step)[0], seed) for k in (1e-3, -1e-3))
     assert np.vdot(gradient, step) == pytest.approx((above - below) / 2e-3, rel=0.03)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_a_letterbox_s_border_does_not_judge_the_model(order):
+    photo = np.random.default_rng(0).random((1, 3, 6, 10), np.float32)
+    boxed = np.pad(photo, [(0, 0), (0, 0), (1, 3), (0, 0)], constant_values=114).transpose(order)
+    expected = photo[:, :, [5, 0, 1, 2, 3, 4, 5, 0, 1, 2]].transpose(order)
+    np.testing.assert_array_equal(without_borders(boxed), expected)
+    for plain in (photo, np.ones_like(photo)):
+        assert without_borders(plain) is plain
