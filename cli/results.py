@@ -7,12 +7,11 @@ from typing import Any
 import cv2
 import numpy as np
 
+from axfuse.ir.dialects.vision.coordinates import is_in_pixels
 from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.formats.archive import write_file
 from axfuse.runtime.results.drawing import draw_results
 from axfuse.runtime.results.objects import Located, Result, as_plain
-
-_FAR_OUTSIDE = 2
 
 
 def as_data(results: Any, image: Array) -> Any:
@@ -61,7 +60,7 @@ def save_annotated(image: Array, results: Any, path: Path) -> None:
 
 
 def _box(found: Located, image: Array) -> list[float]:
-    if max(found.bbox) > _FAR_OUTSIDE:  # Clipping would hide it, and put every box in a corner.
+    if is_in_pixels(found.bbox):  # Clipping would hide it, and put every box in a corner.
         raise ValueError(
             "the pipeline's boxes are in the model's pixels, not in 0..1 of the photo; "
             "put to_image_space before its ax_ step"

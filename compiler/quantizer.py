@@ -25,8 +25,6 @@ from axfuse.ir.interpreter import run
 from axfuse.ir.model import Model
 
 _BLAME_SAMPLES = 4
-# Staying wholly int8 is worth this much. A model that needs 16 bits anyway aims higher by it.
-_ONCE_WIDE_DB = 3.0
 _TOO_LARGE = "its values are too large for a range of integers to hold"
 _TOO_NOISY = "min_snr_db is not reached with it on the device"
 
@@ -104,9 +102,10 @@ class _Quantizer:
         config, placement = self.config, self.placement
         wide, free = choice.choices(placement, self.graph)
         found = self._attempt(wide)
-        enough = config.min_snr_db or self.reservoir.effort.goal_db
-        goal = config.min_snr_db or enough + _ONCE_WIDE_DB
-        if free and found.snr_db < (goal if wide else enough):
+        effort = self.reservoir.effort
+        least, goal = (effort.wide_db,) * 2 if wide else (effort.int8_db, effort.rescued_db)
+        least, goal = config.min_snr_db or least, config.min_snr_db or goal
+        if free and found.snr_db < least:
             found = search(found, self._attempt, blame(self._evidence(found)), free, goal)
         self.earlier.clear()
         groups, names = found.assessment.groups, placement.model.output_names

@@ -13,6 +13,7 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+import onnx
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
@@ -36,7 +37,9 @@ def check_graph(data: st.DataObject) -> None:
     np.testing.assert_equal(found, outputs_of(loaded.optimized(), samples[0]))
     for ours, theirs in zip(found, run_source(model, samples[0]), strict=True):
         assert ours.shape == theirs.shape
-        assert np.abs(ours - theirs).mean() <= MEAN_ERROR * max(np.abs(theirs).max(), 1)
+        assert np.abs(ours - theirs).mean() <= MEAN_ERROR * max(np.abs(theirs).max(), 1), (
+            f"{precision}\n{onnx.printer.to_text(model)}"
+        )
 
 
 def check_pipeline(data: st.DataObject) -> None:
@@ -69,7 +72,7 @@ def main(count: int = 10_000, start: int = 0) -> int:
                 tally[check.__name__, "same"] += 1
             except (AssertionError, ArithmeticError, LookupError, TypeError, ValueError):
                 tally[check.__name__, "FAILED"] += 1
-                print(f"case {tally.total()} fails:\n{traceback.format_exc(-3)[:1500]}", flush=True)
+                print(f"case {tally.total()} fails:\n{traceback.format_exc(-3)[:8000]}", flush=True)
 
         run()
     for (kind, result), cases in sorted(tally.items()):

@@ -20,11 +20,15 @@ class Effort:
     samples: int
     memory: int
     """The most bytes that the kept samples take, unless one alone is larger."""
-    goal_db: float
-    """The signal to noise below which `precision="auto"` widens tensors."""
+    int8_db: float
+    """The signal to noise from which `precision="auto"` leaves a model wholly int8."""
+    rescued_db: float
+    """What it aims at for one that falls short."""
+    wide_db: float
+    """What it aims at for one that starts with some 16 bits, as a transformer does."""
 
 
-EFFORTS = {"default": Effort(32, 2**27, 19.0), "high": Effort(64, 2**29, 29.0)}
+EFFORTS = {"default": Effort(32, 2**27, 19, 26, 22), "high": Effort(64, 2**29, 30, 32, 32)}
 
 
 @dataclass(eq=False)

@@ -19,6 +19,8 @@ _ATTEMPTS = 5
 _AIM_DB = 0.75
 # What may not be widened sets a ceiling, and this last stretch below it is not worth its cost.
 _DEAR_DB = 2.0
+# That ceiling may hold for one output only, so the rest is taken to be most of the error.
+_LEAST_FREE_SHARE = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +47,8 @@ def search(
     """
     shares = {x: _share(x, blame) for x in free}
     ranked = sorted(free, key=lambda x: -shares[x] / x.cost)
-    total = sum(blame.tensors.values()) + sum(blame.weights.values())
+    total = math.fsum((*blame.tensors.values(), *blame.weights.values()))
+    total = min(total, sum(shares.values()) / _LEAST_FREE_SHARE)
     if not (ranked and total):
         return start
     left = total - np.cumsum([0, *map(shares.__getitem__, ranked)])
@@ -69,9 +72,14 @@ def search(
         if is_close or enough - short == 1:
             break
     if enough not in tried:
-        best = max(x.snr_db for x in tried.values())
-        enough = min(count for count, x in tried.items() if x.snr_db > best - _DEAR_DB / 2)
+        merits = {count: _merit(x, goal_db) for count, x in tried.items()}
+        enough = min(x for x, merit in merits.items() if merit > max(merits.values()) - _AIM_DB)
     return replace(tried[enough], widenings=_credited(ranked[:enough], gains, start, tried[enough]))
+
+
+def _merit(attempt: Attempt, goal_db: float) -> float:
+    """Where one output cannot reach the goal, the others still count."""
+    return float(np.mean([min(x.snr_db, goal_db) for x in attempt.assessment.groups]))
 
 
 def _share(candidate: Candidate, blame: Blame) -> float:

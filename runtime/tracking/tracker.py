@@ -1,12 +1,13 @@
 """The operator that turns each frame's detections into tracks."""
 
 import copy
+import math
 from dataclasses import KW_ONLY, fields
 from typing import Annotated, Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from axfuse.ir.dialects.vision.coordinates import LARGEST_COORDINATE, Placement
+from axfuse.ir.dialects.vision.coordinates import Placement, is_in_pixels
 from axfuse.ir.dialects.vision.frames import FrameView
 from axfuse.ir.operator import Operator
 from axfuse.ir.parameters import Count, Flag, Fraction, at_least, one_of, text, whole
@@ -162,9 +163,9 @@ def _as_rows(results: Any) -> Array:
         (*x.bbox, 1 if x.score is None else x.score, class_number(x.class_id)) for x in results
     ]
     rows = np.array(values, float).reshape(-1, 6)
-    if not (fits := np.abs(rows[:, :4]) <= LARGEST_COORDINATE).all():
+    for box in (x.bbox for x in results if is_in_pixels(x.bbox) or not math.isfinite(sum(x.bbox))):
         raise ValueError(
-            f"tracker takes boxes in 0..1 of the image, not {results[fits.all(1).argmin()].bbox}; "
+            f"tracker takes boxes in 0..1 of the image, not {box}; "
             "put to_image_space before its ax_ step"
         )
     if not np.isfinite(rows[:, 4]).all():

@@ -3,12 +3,13 @@
 import json
 import pickle
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from axfuse import compiler
-from axfuse.compiler.calibration.reservoir import Effort, SampleReservoir
+from axfuse.compiler.calibration.reservoir import EFFORTS, SampleReservoir
 from axfuse.compiler.report.comparison import Reference
 from axfuse.ir.graph import Graph, Value
 from axfuse.runtime import op
@@ -63,7 +64,7 @@ def test_calibrating_on_placeholders_warns():
 
 def test_the_reservoir_is_bounded_seeded_and_from_the_whole_stream():
     def select(memory):
-        reservoir = SampleReservoir(Effort(8, memory, 20))
+        reservoir = SampleReservoir(replace(EFFORTS["default"], samples=8, memory=memory))
         for number in range(1000):
             reservoir.offer({"x": np.full(10, number, np.int64)})
         return [x[0] for (x,) in reservoir.samples]

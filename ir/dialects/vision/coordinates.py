@@ -5,7 +5,13 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 LARGEST_COORDINATE = 2
-"""A box may stray outside the image, but one beyond this is in pixels."""
+"""A box may stray outside the image, but not its centre as far as this along both axes."""
+
+
+def is_in_pixels(box: Iterable[float]) -> bool:
+    """For corners that should be in 0..1. On a thin image, a box can reach far into the border."""
+    x0, y0, x1, y1 = box
+    return min(abs(x0 + x1), abs(y0 + y1)) > 2 * LARGEST_COORDINATE
 
 
 class Placement(NamedTuple):

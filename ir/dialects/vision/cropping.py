@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from axfuse.ir.dialects.vision.color_formats import YUV
-from axfuse.ir.dialects.vision.coordinates import LARGEST_COORDINATE, BBox, Placement, pixel_box
+from axfuse.ir.dialects.vision.coordinates import BBox, Placement, is_in_pixels, pixel_box
 from axfuse.ir.dialects.vision.geometry import Geometry, Pair, current_frame
 from axfuse.ir.dialects.vision.image import Image, as_image
 from axfuse.ir.operator import Operator
@@ -58,7 +58,7 @@ class Cropping(Operator):
         return crop
 
     def _check_shares(self, box: Any) -> None:
-        if not (np.abs(box) <= LARGEST_COORDINATE).all():
+        if not np.isfinite(box).all() or is_in_pixels(box):
             raise ValueError(
                 f"{self.kind()} takes a box in 0..1 of the image, not {np.round(box, 1).tolist()}; "
                 "put to_image_space before it"
@@ -100,8 +100,9 @@ class CropRoi(Cropping, wire_name="crop_roi"):
                 f"crop_roi takes one result with a box called {self.property!r}, not a "
                 f"{type(item).__name__}; put it in a for_each after ax_detection"
             )
-        self._check_shares(box)
-        return box if isinstance(box, BBox) else _READERS[self.format](*map(float, box))
+        corners = box if isinstance(box, BBox) else _READERS[self.format](*map(float, box))
+        self._check_shares(corners)
+        return corners
 
     def _from_model(self, row: Any, geometry: Geometry | None) -> BBox:
         columns = list(self.indices or ())
@@ -125,7 +126,7 @@ class CropRotatedRoi(Cropping, wire_name="crop_rotated_roi"):
                 f"crop_rotated_roi takes one OrientedObject, not a {type(item).__name__}; "
                 "put it in a for_each after ax_obb"
             )
-        self._check_shares(item.xywhr[:4])
+        self._check_shares(item.bbox)
         corners = np.array(item._corners_in(*whole.extent))
         size = np.rint(np.multiply(item.xywhr[2:4], whole.extent)).clip(1).astype(int)
         steps = (corners[[1, 3]] - corners[0]).T / size

@@ -150,9 +150,17 @@ def test_tracks_are_sorted_cropped_and_drawn():
         (lambda: op.tracker("bytetrack", max_age=5), "bytetrack has no max_age"),
         (lambda: op.tracker("tracktrack")([]), "needs the frame"),
         (lambda: op.tracker()(np.ones((1, 6))), "put ax_detection"),
-        (lambda: op.tracker()([at(50)]), "put to_image_space"),
+        (
+            lambda: op.tracker()([op.DetectedObject(0, 0, 0.9, op.BBox(50, 9, 80, 40))]),
+            "put to_image_space",
+        ),
     ],
 )
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_box_may_reach_far_past_a_thin_image():
+    tracker, box = op.tracker(), op.BBox(0.2, -4.5, 0.6, 5.5)
+    assert [len(tracker([op.DetectedObject(0, 0, 0.9, box)])) for _ in range(4)][-1] == 1
