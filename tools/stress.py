@@ -25,7 +25,8 @@ from support.onnx_models import run_source
 
 FRAMES = 3
 """Trackers and kept borders carry state from one to the next."""
-MEAN_ERROR = 0.05
+MEAN_ERROR = {"auto": 0.1, "int16": 0.01}
+"""As a share of an output's peak. These graphs calibrate on a handful of elements."""
 
 
 def check_graph(data: st.DataObject) -> None:
@@ -37,9 +38,9 @@ def check_graph(data: st.DataObject) -> None:
     np.testing.assert_equal(found, outputs_of(loaded.optimized(), samples[0]))
     for ours, theirs in zip(found, run_source(model, samples[0]), strict=True):
         assert ours.shape == theirs.shape
-        assert np.abs(ours - theirs).mean() <= MEAN_ERROR * max(np.abs(theirs).max(), 1), (
-            f"{precision}\n{onnx.printer.to_text(model)}"
-        )
+        assert np.abs(ours - theirs).mean() <= MEAN_ERROR[precision] * max(
+            np.abs(theirs).max(), 1
+        ), f"{precision}\n{onnx.printer.to_text(model)}"
 
 
 def check_pipeline(data: st.DataObject) -> None:
