@@ -75,7 +75,11 @@ def calibration(reservoir: SampleReservoir, may_center: bool) -> list[Pass]:
 
 
 def quantization(
-    wide: Collection[Candidate], earlier: Rounded, is_calibrated: bool, is_qdq: bool
+    config: CompilerConfig,
+    wide: Collection[Candidate],
+    earlier: Rounded,
+    is_calibrated: bool,
+    is_qdq: bool,
 ) -> list[Pass]:
     """From calibrated types to device layers. A search runs them for each choice of `wide`."""
     return [
@@ -83,7 +87,12 @@ def quantization(
         *([choose_scales] if is_calibrated else []),
         *([partial(adopt_scales, is_calibrated=is_calibrated)] if is_qdq else []),
         propagate_scales,
-        partial(round_weights, earlier=earlier, are_integers=is_qdq),
+        partial(
+            round_weights,
+            earlier=earlier,
+            are_integers=is_qdq,
+            is_thrifty=not config.widening_setting,
+        ),
         lower,
     ]
 

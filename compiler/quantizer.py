@@ -129,7 +129,7 @@ class _Quantizer:
     def _attempt(self, wide: frozenset[Candidate]) -> Attempt:
         placement, source = self.placement, self.placement.model
         passes = pipeline.quantization(
-            wide, self.earlier, self.is_calibrated, placement.prequantized
+            self.config, wide, self.earlier, self.is_calibrated, placement.prequantized
         )
         lowered = placement.runner.run(self.graph, passes)
         graph = placement.runner.run(

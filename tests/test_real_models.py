@@ -6,10 +6,15 @@ import pytest
 from axfuse import compiler
 from axfuse.runtime import Postamble, op
 from axfuse.runtime.image_files import find_images
+from support.networks import segments_of
 from support.pipelines import assert_same_rows, kinds, prepare
 
 BGR_BYTES = op.seq(op.letterbox(416, 416), op.to_image_tensor(), op.to_dtype())
-DETECTORS = {"yolov8n": (prepare(640), "yolov8"), "yolox_nano": (BGR_BYTES, "yolox_raw")}
+DETECTORS = {
+    "yolov8n": (prepare(640), "yolov8"),
+    "yolo11n": (prepare(320), "yolov8"),
+    "yolox_nano": (BGR_BYTES, "yolox_raw"),
+}
 
 
 @pytest.fixture(scope="module", params=DETECTORS)
@@ -31,6 +36,11 @@ def test_the_compiled_model_keeps_its_signature(case, photos):
     images, compiled, source, _ = case
     x = images(photos[0])
     assert (compiled(x).shape, compiled(x).dtype) == (source(x).shape, np.float32)
+
+
+def test_it_stays_int8(case):
+    (segment,) = segments_of(case[1])
+    assert {x.type.dtype.name for x in segment.program.producers} == {"int8"}
 
 
 @pytest.mark.parametrize("threshold", [0.25, 0.001])

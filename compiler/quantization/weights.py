@@ -15,6 +15,8 @@ from axfuse.ir.types import INT8, Array, Codes, Quantization, code_range
 
 # A channel whose unit would be smaller than this is dead, and all its weights round to 0.
 _SMALLEST_UNIT = 1e-36
+# This leaves an int16 weight 10 bits.
+_MOST_COARSENING = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +36,24 @@ class Weights:
 
 
 def quantize_weights(
-    conv: Conv, x: Quantization, dtype: np.dtype[Any], mean: Array, patches: PatchCovariance
+    conv: Conv,
+    x: Quantization,
+    dtype: np.dtype[Any],
+    mean: Array,
+    patches: PatchCovariance,
+    is_thrifty: bool = False,
 ) -> Weights:
     """Symmetric weights for each output channel, with the scales of the input `x` folded in.
 
     `mean` is (height, width, in): the mean of what each position of the kernel reads.
     The bias makes up for what rounding the weights adds to the mean of the result.
+    Thrifty int16 weights give up a few bits where that keeps the sums in int32, which is quicker.
     """
     exact = _folded(conv, x)
     scale = _scale(exact, conv.bias, x.dtype, dtype)
+    if is_thrifty and dtype != INT8:
+        coarser = _scale(exact, conv.bias, x.dtype, dtype, INT32_MAX)
+        scale = coarser if np.median(coarser / scale) <= _MOST_COARSENING else scale
     exact /= scale[:, None, None, None]
     weight = compensated(exact, patches, x.scale) if dtype == INT8 else np.rint(exact)
     mean_code = (mean / x.scale).clip(-_span(x.dtype), _span(x.dtype))
@@ -90,10 +101,16 @@ def _grid_step(magnitudes: Array) -> Array:
     return steps
 
 
-def _scale(folded: Array, bias: Array, codes: np.dtype[Any], dtype: np.dtype[Any]) -> Array:
+def _scale(
+    folded: Array,
+    bias: Array,
+    codes: np.dtype[Any],
+    dtype: np.dtype[Any],
+    limit: int = WIDE_SUM_MAX,
+) -> Array:
     """The finest scale at which the weights fit `dtype`, and no sum can overflow."""
     magnitudes = np.abs(folded).reshape(len(folded), -1)
-    limit = INT32_MAX if codes == dtype == INT8 else WIDE_SUM_MAX
+    limit = INT32_MAX if codes == dtype == INT8 else limit
     # Each weight may stray, and correcting the bias adds that much once more.
     room = max(limit - 1 - 2 * _span(codes) * STRAY * magnitudes.shape[1], limit // 4)
     reach = np.abs(bias) + _span(codes) * magnitudes.sum(axis=1)

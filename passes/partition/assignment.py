@@ -167,16 +167,16 @@ def _delicate(graph: Graph) -> Iterable[Node]:
 
 
 def _regressions(graph: Graph) -> list[Node]:
-    """Tiny last layers behind attention whose results are squashed, as a DETR's boxes are.
+    """Tiny last layers on a row of tokens whose results are squashed, as a DETR's boxes are.
 
-    Those of a CNN stay on the device, since postamble kernels are written for their int8 logits.
+    Those on a map stay on the device, since postamble kernels are written for their int8 logits.
     """
     attending = downstream(graph, [x for x in graph.nodes if isinstance(x.operator, Attention)])
     followed = upstream(graph, [y for x in graph.nodes if x.macs for y in producers(graph, x)])
     last = attending - followed
     squashed = upstream(graph, [x for x in last if x.has(Trait.SQUASHES)], last)
     limit = _SLIGHT_SHARE * sum(node.macs for node in graph.nodes)
-    return [node for node in squashed if 0 < node.macs < limit]
+    return [x for x in squashed if 0 < x.macs < limit and x.output.shape[2:3] == (1,)]
 
 
 def _unsafe_poles(graph: Graph) -> list[Node]:

@@ -35,7 +35,7 @@ def compiled():
         *pipeline.placement(config, target, {}),
         *pipeline.observation([Sample("", x) for x in data], reservoir),
         *pipeline.calibration(reservoir, True),
-        *pipeline.quantization((), {}, True, False),
+        *pipeline.quantization(config, (), {}, True, False),
         *pipeline.layout(target, source.output_names),
     ]
     graph, graphs = source.graph, {}
