@@ -1,9 +1,8 @@
 """Time and peak memory to compile YOLOv8n, against onnxruntime's quantize_static.
 
-axfuse gets one thread. onnxruntime's tool has no such setting, and takes every core.
+Both take every core.
 """
 
-import os
 import resource
 import subprocess
 import sys
@@ -49,8 +48,7 @@ def run(tool: str, rounds: int) -> None:
 
 def measure(tool: str, rounds: int) -> tuple[float, float]:
     command = [sys.executable, __file__, tool, str(rounds)]
-    settings = os.environ | {"AXFUSE_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    output = subprocess.check_output(command, env=settings, text=True)
+    output = subprocess.check_output(command, text=True)
     seconds, megabytes = map(float, output.split()[-2:])
     print(f"{tool}, {rounds * len(PHOTOS)} photos: {seconds:.1f} s, {megabytes:.0f} MB", flush=True)
     return seconds, megabytes

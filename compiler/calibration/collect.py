@@ -1,8 +1,6 @@
 """The passes that run samples through the float model, and record what they show."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -10,7 +8,7 @@ import numpy as np
 
 from axfuse.compiler.calibration.covariance import PatchCovariance
 from axfuse.compiler.calibration.distribution import Distribution
-from axfuse.compiler.calibration.probe import Probe
+from axfuse.compiler.calibration.probe import Probe, in_order
 from axfuse.compiler.calibration.reservoir import SampleReservoir
 from axfuse.compiler.calibration.samples import Sample, in_batches
 from axfuse.compiler.calibration.statistics import PIXEL_STEPS, Statistics
@@ -20,12 +18,8 @@ from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.region import flatten, retyped
-from axfuse.ir.support.threads import thread_count
 from axfuse.ir.types import Array
 from axfuse.passes.partition import device_regions
-
-# The samples in flight hold their watched tensors, and onnxruntime about as much again.
-_BYTES_IN_FLIGHT = 2**29
 
 _Seen: TypeAlias = dict[Value, Statistics]
 
@@ -36,10 +30,9 @@ def collect_ranges(graph: Graph, samples: Iterable[Sample], reservoir: SampleRes
     entering = [x for region in device_regions(graph) for x in region.inputs]
     watched = dict.fromkeys(inner, ()) | dict.fromkeys(entering, PIXEL_STEPS)
     observer = _Observer(graph, watched)
-    size = sum(4 * value.type.size for value in watched) + 1
-    workers = max(1, min(thread_count(), _BYTES_IN_FLIGHT // size))
-    total: _Seen = {}
-    for inputs, seen in _in_order(observer, in_batches(samples, observer.signature), workers):
+    signature, total = observer.signature, dict[Value, Statistics]()
+    bound = ((x.label, x.bind(signature)) for x in in_batches(samples, signature))
+    for inputs, seen in in_order(observer, bound, observer.probe.bytes):
         if reservoir.offer(inputs):
             total = {x: total[x] + seen[x] for x in total} or seen
     types = {x: CalibratedType(**vars(x.type), statistics=seen) for x, seen in total.items()}
@@ -57,7 +50,7 @@ def collect_distributions(graph: Graph, reservoir: SampleReservoir) -> Graph:
         if stage.conv
     }
     probe = Probe(graph, [*results, *(body.inputs[0] for body in covariances)])
-    for tensors in map(probe, reservoir.samples):
+    for tensors in probe.each(reservoir.samples):
         for value, distribution in distributions.items():
             distribution.add(tensors[value], random)
         for body, covariance in covariances.items():
@@ -73,7 +66,9 @@ class _Observer:
         self.signature = Signature([x.name for x in graph.inputs], [x.type for x in graph.inputs])
         self.watched, self.probe = watched, Probe(graph, watched)
 
-    def __call__(self, label: str, inputs: list[Array]) -> _Seen:
+    def __call__(self, sample: tuple[str, list[Array]]) -> tuple[dict[str, Array], _Seen]:
+        """The inputs by name, and what was seen of them."""
+        label, inputs = sample
         try:
             tensors = self.probe(inputs)
         except Exception as error:  # onnxruntime's errors share no narrower base class.
@@ -87,24 +82,4 @@ class _Observer:
                     "gives NaN, which int8 cannot represent; check the sample's range and the "
                     "model's weights, or name the nodes that read it in keep_on_host"
                 )
-        return seen
-
-
-def _in_order(
-    observer: _Observer, samples: Iterable[Sample], workers: int
-) -> Iterator[tuple[dict[str, Array], _Seen]]:
-    """Each sample's inputs and what was seen of it. Only a few samples are held at once."""
-    running: deque[tuple[list[Array], Future[_Seen]]] = deque()
-
-    def oldest() -> tuple[dict[str, Array], _Seen]:
-        inputs, seen = running.popleft()
-        return dict(zip(observer.signature.names, inputs, strict=True)), seen.result()
-
-    with ThreadPoolExecutor(workers) as pool:
-        for sample in samples:
-            inputs = sample.bind(observer.signature)
-            running.append((inputs, pool.submit(observer, sample.label, inputs)))
-            if len(running) > workers:
-                yield oldest()
-        while running:
-            yield oldest()
+        return dict(zip(self.signature.names, inputs, strict=True)), seen

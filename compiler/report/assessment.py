@@ -49,7 +49,7 @@ class Judge:
         graph, parts = flatten(regions)[0], device_regions(regions)
         results = [y for part in parts for y in part.outputs]
         names = _judged(graph, output_names, results) if parts and samples else {}
-        floats = list(map(Probe(graph, names), samples)) if names else []
+        floats = list(Probe(graph, names).each(samples)) if names else []
         self.references = {
             x: Reference.of(name, x, graph, [run[x] for run in floats]) for x, name in names.items()
         }
