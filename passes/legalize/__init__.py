@@ -14,6 +14,7 @@ LIFTS: list[Pass] = [
     norms.group_norm,
     norms.reduction,
     norms.reciprocal,
+    norms.unflatten_softmax,
     products.batch_matmul,
     products.einsum,
     convolutions.unflatten_tokens,

@@ -8,7 +8,7 @@ import numpy as np
 from axfuse.ir import ops
 from axfuse.passes.legalize.operands import NOT_PLAIN, is_plain, settings
 from axfuse.passes.pattern import Match
-from axfuse.passes.rule import fusion
+from axfuse.passes.rule import Decline, fusion
 
 _RMS_NORM = ops.Onnx("RMSNormalization") | ops.Onnx("SimplifiedLayerNormalization")
 _SUM_OF_SQUARES = ops.Onnx("ReduceL2") | ops.Onnx("ReduceSumSquare")
@@ -56,6 +56,17 @@ def reduction(node: Any, match: Match) -> Any:
         case "ReduceL2":
             y = ops.Sqrt()(y)
     return ops.Reshape(match.outputs[0].shape)(y)
+
+
+@fusion(ops.Reshape, ops.Softmax, ops.Reshape)
+def unflatten_softmax(_: Any, softmax: ops.Softmax, __: Any, match: Match) -> Any:
+    """Before opset 13 a Softmax flattens its input, which hides attention's heads."""
+    (x,), rows = match.inputs, match.nodes[0].output
+    if not is_plain(match) or len(rows.shape) != 2 or softmax.axis not in (1, -1):
+        return Decline("")
+    if x.shape != match.outputs[0].shape or x.shape[-1:] != rows.shape[1:]:
+        return Decline("")
+    return ops.Softmax(len(x.shape) - 1, name=softmax.name)
 
 
 @fusion(ops.Onnx("Reciprocal"))

@@ -45,6 +45,12 @@ def sdpa(n, q, k, v, mask):
     return n.MatMul(n.Where(n.IsNaN(weights), 0.0, weights), v)
 
 
+def flattened(n, q, k, v, mask):
+    """As a Softmax from before opset 13 is read."""
+    scores = mask(n.Div(n.MatMul(q, n.Transpose(k, perm=[0, 1, 3, 2])), 4.0))
+    return n.MatMul(n.Reshape(n.Softmax(n.Flatten(scores, axis=3)), n.Shape(scores)), v)
+
+
 def einsum(n, q, k, v, mask):
     scores = n.Mul(n.Einsum(q, k, equation="bhid,bhjd->bhij"), 0.25)
     return n.Einsum(n.Softmax(mask(scores)), v, equation="bhij,bhjd->bhid")
@@ -112,6 +118,7 @@ def test_norms_are_found_however_they_are_spelled(norm):
         (sdpa, "-inf", 1),
         (sdpa, "lowest", 3),
         (einsum, "boolean", 1),
+        (flattened, "lowest", 1),
         (one_node, "none", 2),
     ],
 )
