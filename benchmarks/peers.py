@@ -72,7 +72,7 @@ def detector(
     def detect(frame: Array) -> Array:
         scale = size / max(frame.shape[:2])
         height, width = (round(side * scale) for side in frame.shape[:2])
-        top, left = (size - height) // 2, (size - width) // 2
+        top, left = (0, 0) if yolox else ((size - height) // 2, (size - width) // 2)
         tensor.fill(114 * unit)
         planes = tensor[0] if yolox else tensor[0, ::-1]
         for plane, pixels in zip(

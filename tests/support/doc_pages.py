@@ -21,6 +21,7 @@ from axfuse.cli.demo.scenes import draw_scene
 from axfuse.runtime import op
 from support.onnx_models import Net
 from support.pipelines import detector, prepare
+from support.transformers import encoder
 
 
 def lay_out_files(shared):
@@ -35,6 +36,8 @@ def lay_out_files(shared):
     shutil.copy(shared / "models/yolov8n.onnx", ".")
     net = Net()
     onnx.save(net.model(net.Relu(net.conv(net.input(1, 3, 640, 640), 3, 8))), "model.onnx")
+    transformer, tokenized = encoder(mask="lowest")
+    onnx.save(transformer, "encoder.onnx")
     shutil.copy(MODEL, "shapes.onnx")
     shutil.copy(compile_demo(Path("shapes.axm")), "model.axm")
     network = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU()).eval()
@@ -46,6 +49,7 @@ def lay_out_files(shared):
         "op": op,
         "pytest": pytest,
         "scenes": scenes,
+        "tokenized": tokenized,
         "image": scenes[0],
         "network": network,
         "prepare": prepare(160),
