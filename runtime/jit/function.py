@@ -94,7 +94,7 @@ class Function(Emitter):
         """An LLVM module that holds this function."""
         result = "void" if self.result is None else self.result.type
         # A vector that is spilled to an aligned stack never straddles two cache lines.
-        attributes = f"nounwind alignstack({4 * self.isa.lanes})"
+        attributes = f'nounwind alignstack({4 * self.isa.lanes}) "tune-cpu"="{self.isa.tuning}"'
         head = f"define {result} @{name}({', '.join(map(str, self.parameters))}) {attributes} {{"
         end = "ret void" if self.result is None else f"ret {self.result}"
         return "\n".join((*self._declarations, head, *self._allocas, *self._lines, end, "}"))

@@ -17,6 +17,8 @@ class Isa:
     registers: int
     architecture: str = ""
     features: tuple[str, ...] = ()
+    tuning: str = "generic"
+    """The CPU whose model LLVM orders the instructions for. It never changes which it may use."""
 
     @property
     def runs_here(self) -> bool:
@@ -26,7 +28,8 @@ class Isa:
 AVX512 = Isa("avx512", 16, 32, "x86_64", ("avx512f", "avx512bw", "avx512dq", "avx512vl"))
 AVX512VNNI = Isa("avx512vnni", 16, 32, "x86_64", (*AVX512.features, "avx512vnni"))
 AVXVNNI = Isa("avxvnni", 8, 16, "x86_64", ("avx2", "avxvnni"))
-AVX2 = Isa("avx2", 8, 16, "x86_64", ("avx2",))
+# Of LLVM's models, this one gives the fastest kernels on Zen 3.
+AVX2 = Isa("avx2", 8, 16, "x86_64", ("avx2",), "znver4")
 NEONDOT = Isa("neondot", 4, 32, "aarch64", ("dotprod",))
 GENERIC = Isa("generic", 4, 16)
 

@@ -6,7 +6,11 @@ from numpy.typing import DTypeLike
 from axfuse.ir.types import code_range
 from axfuse.runtime.jit import Value, concatenate, subvector
 
-_LANES = 16
+_PACKS = {
+    (8, "avx2"): ("llvm.x86.avx2.packssdw", "llvm.x86.avx2.packsswb"),
+    (16, "avx512bw"): ("llvm.x86.avx512.packssdw.512", "llvm.x86.avx512.packsswb.512"),
+}
+"""The instructions that narrow to int16 and to int8, by lanes and CPU feature."""
 
 
 def clamped(x: Value, dtype: DTypeLike) -> Value:
@@ -16,19 +20,18 @@ def clamped(x: Value, dtype: DTypeLike) -> Value:
 
 def narrowed(whole: Value, dtype: DTypeLike) -> Value:
     isa = whole.function.isa
-    is_avx512 = "avx512bw" in isa.features and isa.lanes == _LANES
-    if is_avx512 and np.dtype(dtype) == np.int8 and whole.lanes % (4 * _LANES) == 0:
-        vectors = [subvector(whole, start, _LANES) for start in range(0, whole.lanes, _LANES)]
-        return concatenate([_packed(*vectors[i : i + 4]) for i in range(0, len(vectors), 4)])
+    packs = next((_PACKS[isa.lanes, x] for x in isa.features if (isa.lanes, x) in _PACKS), None)
+    if packs and np.dtype(dtype) == np.int8 and whole.lanes % (4 * isa.lanes) == 0:
+        vectors = [subvector(whole, start, isa.lanes) for start in range(0, whole.lanes, isa.lanes)]
+        return concatenate([_packed(packs, *vectors[i : i + 4]) for i in range(0, len(vectors), 4)])
     # This clamp costs nothing: LLVM narrows with saturating instructions.
     return clamped(whole, dtype).astype(dtype)
 
 
-def _packed(a: Value, b: Value, c: Value, d: Value) -> Value:
-    """Four instructions, where LLVM would take eleven. Packing interleaves 128-bit segments."""
-    f = a.function
-    halves = (
-        f.intrinsic("llvm.x86.avx512.packssdw.512", np.int16, 32, *x) for x in ((a, b), (c, d))
-    )
-    words = f.intrinsic("llvm.x86.avx512.packsswb.512", np.int8, 64, *halves).view(np.int32)
-    return words.shuffle(i % 4 * 4 + i // 4 for i in range(_LANES)).view(np.int8)
+def _packed(packs: tuple[str, str], a: Value, b: Value, c: Value, d: Value) -> Value:
+    """Packing interleaves 128-bit segments. LLVM would undo that after each step, not once."""
+    f, lanes = a.function, a.lanes
+    halves = (f.intrinsic(packs[0], np.int16, 2 * lanes, *x) for x in ((a, b), (c, d)))
+    words = f.intrinsic(packs[1], np.int8, 4 * lanes, *halves).view(np.int32)
+    segments = lanes // 4
+    return words.shuffle(i % segments * 4 + i // segments for i in range(lanes)).view(np.int8)
