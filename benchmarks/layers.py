@@ -17,7 +17,7 @@ from axfuse.ir.dialects.device.boundary import DeviceSegment
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.runtime import op
 from axfuse.runtime.emulator.buffers import Constant, aligned
-from axfuse.runtime.emulator.kernel import Launch, generate
+from axfuse.runtime.emulator.kernel import EVERY_ROW, Launch, generate
 from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.emulator.plan.allocation import share_memory
 from axfuse.runtime.emulator.plan.schedule import lower
@@ -85,16 +85,17 @@ def _runners(launches: Sequence[Launch], isa: Isa) -> Iterator[Callable[[], obje
         ]
         kernel = native(generate, isa, launch.kernel).address
         yield native(_run_launch, isa).bind(
-            kernel, launch.bands, launch.blocks, arena, np.array(records, np.int64)
+            kernel, launch.bands, launch.blocks, arena, np.array(records, np.int64), EVERY_ROW
         )
 
 
 def _run_launch(f: Function) -> None:
     kernel, bands, blocks = (f.scalar(np.int64) for _ in range(3))
-    arena, records, bases = f.pointer(np.int8), f.pointer(np.int64), f.local(np.int64, 2)
+    arena, records, span = f.pointer(np.int8), f.pointer(np.int64), f.pointer(np.int64)
+    bases = f.local(np.int64, 2)
     bases[0], bases[1] = 0, arena.address
     with f.loop(bands) as band:
-        f.call(kernel, bases, records, f.index(0), band, f.index(0), blocks)
+        f.call(kernel, bases, records, f.index(0), band, f.index(0), blocks, span)
 
 
 def _multiply(f: Function) -> None:

@@ -44,9 +44,20 @@ class Task:
     def __init__(self, f: Function) -> None:
         self._function = f
         self._bases, self._records = f.pointer(np.int64), f.pointer(np.int64)
-        self._image, self.band = f.scalar(np.int64), f.scalar(np.int64)
+        self._image, self._number = f.scalar(np.int64), f.scalar(np.int64)
         self._first_block, self._stop_block = f.scalar(np.int64), f.scalar(np.int64)
+        self._span = f.pointer(np.int64)
         self._fields = itertools.count()
+
+    @property
+    def band(self) -> Value:
+        """The task's number or, if each band is one row, that row."""
+        return self._span[0] + self._number
+
+    def rows(self, most: int, height: int) -> tuple[Value, Value]:
+        """The first row of the task's band, and how many it has. Bands start where a span does."""
+        top = self._span[0] + self._number * most
+        return top, (self._span[1].minimum(height) - top).minimum(most)
 
     def blocks(self, channels: int, width: int) -> Iterator[tuple[Value, int]]:
         """This task's blocks of output channels, by start and length. Threads may share a band."""
@@ -93,6 +104,10 @@ class Launch:
     """Two int64, read as the launch starts: the first row to compute, and the row to stop at."""
     result: graph.Value | None = None
     """The value of the program that it computes. The planner sets it."""
+
+
+EVERY_ROW = np.array([0, 2**62], np.int64)
+"""The span of a launch that has none."""
 
 
 def spans(count: int) -> tuple[Buffer, list[View]]:

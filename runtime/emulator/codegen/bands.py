@@ -92,12 +92,15 @@ class Band:
             for j in counted(f, width, unroll=7):
                 yield i * width + j, self.offset(i * down, j * across)
 
+    def rows_of(self, task: Task) -> tuple[Value, Value]:
+        """The task's first output row, and how many it has."""
+        return task.rows(self.rows, self.window.output_size(self.source)[0])
+
     @contextmanager
     def each_row(self, f: Function, task: Task) -> Iterator[tuple[Value, Value]]:
         """Loop over the task's output rows, as indices in the band and in the image."""
-        first = task.band * self.rows
-        height = self.window.output_size(self.source)[0]
-        with f.loop((height - first).minimum(self.rows)) as row:
+        first, count = self.rows_of(task)
+        with f.loop(count) as row:
             yield row, first + row
 
     def operands(self, source: View, border: Array) -> list[View]:
@@ -106,15 +109,16 @@ class Band:
         padding = zero_padded(border.astype(np.int32) + self.pixel.shift, depth).astype(dtype)
         return [source, constant(padding), scratch(dtype, self.height * self.width * depth + WORD)]
 
-    def fill(self, f: Function, task: Task) -> Pointer:
-        """Consume the operands that `operands` listed, and pack the task's input rows."""
+    def fill(self, f: Function, task: Task, row_unit: int = 1) -> Pointer:
+        """Consume what `operands` listed, and pack for the task's rows, rounded up to a unit."""
         source = task.tensor(self.dtype)
         padding, band = task.array(self.pixel.dtype), task.array(self.pixel.dtype)
         top, left = self.window.pads[0], min(self.window.pads[1], self.width)
         copied = min(self.source[1], self.width - left)
-        first = task.band * (self.rows * self.window.strides[0]) - top
-        with f.loop(self.height) as row:
-            line, y = band + self.offset(row, 0), first + row
+        (first, count), stride = self.rows_of(task), self.window.strides[0]
+        last = (count + (row_unit - 1)) // row_unit * row_unit - 1
+        with f.loop(last * stride + self.window.span(0)) as row:
+            line, y = band + self.offset(row, 0), first * stride + (row - top)
             inside = (y >= 0) & (y < self.source[0])
             self._pad(f, padding, line, 0, inside.where(f.index(left), self.width))
             with f.when(inside):

@@ -189,6 +189,10 @@ class Sums(Protocol):
     def read(self, f: Function, column: Value, count: int) -> Value: ...
 
 
+class SumsWriter(Protocol):
+    def write_sums(self, row: Value, sums: Sums, first: Value, count: int) -> None: ...
+
+
 class StoredSums(NamedTuple):
     line: Line
 

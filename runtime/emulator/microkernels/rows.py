@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from axfuse.runtime.emulator.buffers import CACHE_LINE, ceil_div
 from axfuse.runtime.emulator.microkernels.tiles import UNROLL, Term, Tile
-from axfuse.runtime.jit import Function, Pointer, Value, subroutine
+from axfuse.runtime.jit import Function, Index, Pointer, Value, subroutine
 
 
 class Windows(NamedTuple):
@@ -13,7 +13,7 @@ class Windows(NamedTuple):
 
     corner: Pointer
     pixel_stride: int
-    tiles: int
+    tiles: Index
     terms: int
     runs: int = 1
     offsets: Pointer | None = None
@@ -24,8 +24,8 @@ class Upcoming(NamedTuple):
     """Memory to prefetch, a little with each term."""
 
     start: Pointer
-    size: int
-    """In bytes."""
+    step: int
+    """The bytes for each term of each tile."""
 
 
 def multiply_row(
@@ -42,8 +42,8 @@ def multiply_row(
     unroll = 1 if terms % UNROLL or tile.isa.registers > 16 else UNROLL
     fetching = None
     if upcoming:
-        step = ceil_div(upcoming.size, tiles * runs * terms)
-        fetching = upcoming.start.view("i1"), f.index(step), ceil_div(step, CACHE_LINE)
+        start, step = upcoming
+        fetching = start.view("i1"), f.index(step), ceil_div(step, CACHE_LINE)
     several = (offsets, f.index(runs)) if offsets and runs > 1 else None
     sizes = f.index(tiles), f.index(terms)
     _multiply_row(f, tile, stride, unroll, corner, several, *sizes, weights, bias, sums, fetching)

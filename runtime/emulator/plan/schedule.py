@@ -10,6 +10,7 @@ from axfuse.ir.graph import Graph, Value
 from axfuse.runtime.emulator.buffers import Buffer, View, constant
 from axfuse.runtime.emulator.codegen.copy import copy
 from axfuse.runtime.emulator.kernel import Launch, lower_layer
+from axfuse.runtime.emulator.kernels.conv.upsampled import lower_upsampled
 from axfuse.runtime.emulator.plan.placement import place
 from axfuse.runtime.jit import Isa
 
@@ -47,7 +48,8 @@ def lower(segment: DeviceSegment, isa: Isa) -> Schedule:
     for node in program.nodes:
         layer, operands = node.operator, [views[value] for value in node.inputs]
         assert isinstance(layer, Layer)
-        if own := lower_layer(layer, isa, operands, views[node.output]):
+        own = lower_upsampled(node, program, views, isa)
+        if own := own or lower_layer(layer, isa, operands, views[node.output]):
             launches += (replace(launch, result=node.output) for launch in own)
             cost += node.output.type.size * (own[-1].products + EPILOGUE_COST)
     for value, target in zip(program.outputs, targets, strict=True):

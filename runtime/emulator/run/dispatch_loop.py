@@ -57,8 +57,7 @@ def dispatch(f: Function) -> None:
             entry[field] for field in range(len(Entry._fields))
         )
         image, span = phase // count, f.at(bases[base] + offset, np.int64)
-        skipped = span[0] // rows
-        bands = (((span[1] + rows - 1) // rows).minimum(bands) - skipped).maximum(0)
+        bands = ((span[1] - span[0] + rows - 1) // rows).minimum(bands).maximum(0)
         with f.loop(workers) as distance:
             worker = (own + distance) % workers
             claims = finished + (worker + 1) * (phases + _PADDING) + phase
@@ -69,7 +68,7 @@ def dispatch(f: Function) -> None:
                     (end - band * blocks).minimum(blocks),
                 )
                 with f.when(first < last):
-                    f.call(kernel, bases, records + record, image, skipped + band, first, last)
+                    f.call(kernel, bases, records + record, image, band, first, last, span)
                     (finished + phase).atomic_add(last - first)
         complete = _spin_until(f, finished + phase, bands * blocks)
         stop.value = complete.where(phases, phase)

@@ -13,7 +13,7 @@ from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.types import Array, Codes, TensorType
 from axfuse.runtime.emulator.buffers import View, aligned
-from axfuse.runtime.emulator.kernel import generate
+from axfuse.runtime.emulator.kernel import EVERY_ROW, generate
 from axfuse.runtime.emulator.plan.allocation import ABSOLUTE, allocate
 from axfuse.runtime.emulator.plan.schedule import Schedule, lower
 from axfuse.runtime.emulator.run.dispatch_loop import Entry, counters, dispatch
@@ -25,8 +25,6 @@ WORK_PER_THREAD = 16_000_000
 """The least work, in multiplications, for which waking a helper thread pays."""
 
 _BACKOFF_SECONDS = 50e-6
-
-_EVERY_ROW = np.array([0, 2**62], np.int64)
 
 
 class NativeSegment:
@@ -46,7 +44,7 @@ class NativeSegment:
         records: list[int] = []
         for x in schedule.launches:
             code = native(generate, isa, x.kernel).address
-            span = address(x.span) if x.span else (ABSOLUTE, address_of(_EVERY_ROW))
+            span = address(x.span) if x.span else (ABSOLUTE, address_of(EVERY_ROW))
             launches.append(Entry(code, x.bands, x.blocks, len(records), x.rows or 1, *span))
             for view in x.operands:
                 records += (*address(view), *view.strides)

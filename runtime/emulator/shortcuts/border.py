@@ -44,7 +44,7 @@ class KeptBorder:
         self._kept = [
             value
             for value, launch in schedule.banded_launches().items()
-            if len(changing[value]) + launch.rows <= _height(value)
+            if launch.bands > 1 and len(changing[value]) < _height(value)
         ]
         tensors = record(blank, self._kept)
         table, slots = spans(3 * len(self._kept))
@@ -53,7 +53,6 @@ class KeptBorder:
             if (value := launch.result) and value in tensors:
                 restore = _restore(tensors[value], schedule.views[value])
                 first = 3 * self._kept.index(value)
-                # Restoring comes second, since a band may overhang the rows that it was asked for.
                 parts = zip((launch, restore, restore), slots[first:], strict=False)
                 launches += (replace(part, span=span) for part, span in parts)
             else:

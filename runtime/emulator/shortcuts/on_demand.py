@@ -172,7 +172,8 @@ def _either(
         inputs.append(launches[-1].operands[-1])
     if isinstance(layer, Conv):
         layer = replace(layer, window=Window(window.kernel, strides=window.kernel))
-    computed = View.temporary((1, rows, ROW, channels), result.dtype)
+    # A gap after each row keeps the layer from joining them, so a frame can run only the first few.
+    computed = View.temporary((1, rows, ROW + 1, channels), result.dtype)[:, :, :ROW, :]
     launches += lower_layer(layer, isa, inputs, computed)
     launches.append(pixel_lists.scatter(computed, pixels, result))
     yield listing

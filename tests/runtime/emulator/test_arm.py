@@ -67,7 +67,7 @@ class Arm:
             run = executable.NativeSegment(segment, NEONDOT)
         buffers_used = (x.buffer for launch in run.schedule.launches for x in launch.operands)
         self.constants = [x.data for x in buffers_used if isinstance(x, Constant)]
-        self.constants.append(executable._EVERY_ROW.view(np.int8))
+        self.constants.append(executable.EVERY_ROW.view(np.int8))
         run._dispatch, self.entry = self.dispatch, run._dispatch.address
         return run_guarded(run, buffers, self.guards)
 

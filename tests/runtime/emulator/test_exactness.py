@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from axfuse.ir.dialects.device.formula import Formula, Step, exp2
-from axfuse.ir.dialects.device.layers import Channels, Conv, Map
+from axfuse.ir.dialects.device.layers import Channels, Concat, Conv, Map, Sample
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.graph import Builder
 from axfuse.ir.types import tensor
@@ -95,7 +95,7 @@ def patch_side(segment):
 @pytest.mark.parametrize(("stride", "side", "deepest"), [(1, 4, 229), (1, 2, 3669), (2, 4, 3669)])
 def test_the_largest_sums_are_exact(isa, stride, side, deepest):
     for depth in (deepest, deepest + 1):
-        segment = extreme_conv(depth, stride, 3 * side + 2)
+        segment = extreme_conv(depth, stride, 4 * side)
         assert (patch_side(segment) == side) == (depth == deepest)
         assert (
             NativeSegment(segment, isa)(np.full(segment.inputs[0].shape, -128, np.int8)) == 5
@@ -120,7 +120,8 @@ def test_a_byte_dot_product_leaves_only_deep_wide_layers_to_winograd(
 
 @every_16_bit_isa
 @pytest.mark.parametrize(
-    ("stride", "side", "size"), [(1, 4, (45, 30)), (1, 2, (7, 7)), (2, 4, (45, 30))]
+    ("stride", "side", "size"),
+    [(1, 4, (45, 30)), (1, 2, (7, 7)), (2, 4, (47, 31)), (2, 2, (20, 19))],
 )
 def test_the_lowest_bits_of_3x3_sums_are_exact(isa, stride, side, size):
     # The channels end in half a vector on AVX2 and AVX-512.
@@ -159,6 +160,28 @@ def test_stems_whose_pixels_do_not_fill_words(isa, depth, pitch):
     builder = Builder()
     x = builder.input(tensor(np.int8, 1, 5, 33, pitch))
     segment = programs.segment_of(builder, [builder.add(conv, builder.add(Channels(0, depth), x))])
+    assert_exact(segment, programs.buffers_for(segment, rng), isa)
+
+
+@every_isa
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("first_row", "launches"), [(0, 2), (-1, 1)])
+def test_a_neck_multiplies_its_upsampled_channels_on_the_coarse_image(
+    isa, order, first_row, launches
+):
+    rng, builder = np.random.default_rng(6), Builder()
+    coarse, fine, residual = (
+        builder.input(tensor(np.int8, 2, *size)) for size in [(4, 5, 37), (9, 11, 6), (9, 11, 35)]
+    )
+    rows, columns = (
+        np.int32([first_row, 0, 1, 1, 2, 2, 3, 3, 0]),
+        np.arange(11, dtype=np.int32) * 5 // 11,
+    )
+    upsampled = builder.add(Sample(rows, columns, programs.codes(rng, 37)), coarse)
+    joined = builder.add(Concat(), *[upsampled, fine][::order])
+    result = builder.add(programs.conv(rng, 43, 35, Window((1, 1)), [np.int8]), joined, residual)
+    segment = programs.segment_of(builder, [result], rng)
+    assert sum(x.result is result for x in lower(segment, isa).launches) == launches
     assert_exact(segment, programs.buffers_for(segment, rng), isa)
 
 

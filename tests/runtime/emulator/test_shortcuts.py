@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -56,14 +57,19 @@ def spying(cls, method, seen):
     return patch.object(cls, method, lambda *args: seen.append(real(*args)) or seen[-1])
 
 
-@pytest.fixture(scope="module")
-def trunk():
+def convolved(rng, builder, weights, x, channels, window, *others, depthwise=False):
+    dtypes, residuals = (np.int8, weights, np.int8), [np.int8] * len(others)
+    layer = programs.conv(rng, x.type.dims[3], channels, window, residuals, depthwise, dtypes)
+    return builder.add(layer, x, *others)
+
+
+@pytest.fixture(scope="module", params=[np.int8, np.int16])
+def trunk(request):
     """Strides, dilation, uneven padding, a residual, pools, a split, and flipped rows."""
     rng, builder = np.random.default_rng(0), Builder()
 
-    def conv(x, window, *others, depthwise=False):
-        layer = programs.conv(rng, x.type.dims[3], 32, window, [np.int8] * len(others), depthwise)
-        return builder.add(layer, x, *others)
+    def conv(x, *rest, **options):
+        return convolved(rng, builder, request.param, x, 32, *rest, **options)
 
     x = conv(builder.input(tensor(np.int8, 1, 203, 150, 3)), Window((4, 3), (2, 1), (0, 1, 3, 1)))
     y = conv(conv(x, SAME), Window((3, 1), pads=(2, 0, 2, 0), dilations=(2, 1)), x, depthwise=True)
@@ -91,18 +97,12 @@ def test_an_image_in_any_rows_of_the_border(trunk, ends, threads):
         assert tuple(spans[-1][0, :2]) == (max(0, top // 2 - 1), (bottom + 1) // 2)
 
 
-@pytest.fixture(scope="module")
-def head():
+@pytest.fixture(scope="module", params=[(np.int8, 21, 30), (np.int16, 21, 30), (np.int8, 19, 13)])
+def head(request):
     """Outputs: scores joined to a branch, a branch with a residual, and one that is read whole."""
-    rng, builder = np.random.default_rng(1), Builder()
-
-    def conv(x, channels, window, *others, depthwise=False):
-        layer = programs.conv(
-            rng, x.type.dims[3], channels, window, [np.int8] * len(others), depthwise
-        )
-        return builder.add(layer, x, *others)
-
-    x = builder.input(tensor(np.int8, 1, 21, 30, 32))
+    rng, builder, (weights, *size) = np.random.default_rng(1), Builder(), request.param
+    conv = partial(convolved, rng, builder, weights)
+    x = builder.input(tensor(np.int8, 1, *size, 32))
     shared = conv(x, 32, Window((1, 1)))
     a = conv(shared, 32, SAME)
     b = conv(a, 32, Window((3, 2), pads=(0, 2, 4, 0), dilations=(2, 2)), depthwise=True)
@@ -117,8 +117,8 @@ def head():
 @pytest.mark.parametrize("share", [0, 0.003, 0.03, 0.1, 0.3, 1])
 def test_heads_are_right_wherever_a_score_passes(head, share, threads):
     (segment, run), rng = head, np.random.default_rng(threads)
-    codes = rng.integers(-128, 100, (1, 21, 30, 32), np.int8)
-    passing = rng.random((1, 21, 30)) < share
+    codes = rng.integers(-128, 100, segment.inputs[0].unpadded_shape, np.int8)
+    passing = rng.random(codes.shape[:3]) < share
     passing[0, [0, -1], [-1, 0]] = share > 0
     codes[*passing.nonzero(), rng.integers(3, 22, passing.sum())] = 100
     level = Level((0, 1), tuple((0, channel) for channel in range(5, 24)))

@@ -8,7 +8,7 @@ from axfuse.runtime.emulator.buffers import View
 from axfuse.runtime.emulator.kernel import Launch, lower_layer
 from axfuse.runtime.emulator.kernels.conv.depthwise import lower_depthwise
 from axfuse.runtime.emulator.kernels.conv.direct import lower_direct
-from axfuse.runtime.emulator.kernels.conv.folding import folded
+from axfuse.runtime.emulator.kernels.conv.folding import SHORTEST_ROW, folded
 from axfuse.runtime.emulator.kernels.conv.wide_dense import lower_wide_dense
 from axfuse.runtime.emulator.kernels.conv.wide_depthwise import lower_wide_depthwise
 from axfuse.runtime.emulator.kernels.conv.winograd import best_transform, lower_winograd
@@ -17,8 +17,8 @@ from axfuse.runtime.jit import Isa
 
 @lower_layer.register
 def _lower(conv: Conv, isa: Isa, inputs: Sequence[View], result: View) -> list[Launch]:
-    shape = result.shape
-    if conv.is_wide or 1 in result.size[:2]:
+    height, width, _ = result.size
+    if conv.is_wide or height == 1 or width < SHORTEST_ROW:
         *inputs, result = folded(conv, [*inputs, result])
     if conv.is_wide:
         launch = (lower_wide_depthwise if conv.depthwise else lower_wide_dense)(
@@ -28,5 +28,6 @@ def _lower(conv: Conv, isa: Isa, inputs: Sequence[View], result: View) -> list[L
         launch = lower_winograd(isa, conv, transform, inputs, result)
     else:
         launch = (lower_depthwise if conv.depthwise else lower_direct)(isa, conv, inputs, result)
-    rows = launch.rows if result.shape == shape else 0
-    return [replace(launch, products=conv.weight[0].size, rows=rows)]
+    if result.size[:2] != (height, width):  # Once folded, its rows can only be left out together.
+        launch = replace(launch, rows=height if launch.bands == 1 else 0)
+    return [replace(launch, products=conv.weight[0].size)]

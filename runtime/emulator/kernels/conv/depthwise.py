@@ -108,8 +108,8 @@ class Depthwise(Kernel):
         lines, weights, bias = (task.array(np.int32) for _ in range(3))
         writer = self.epilogue.bind(f, task)
         height, channels = self.window.output_size(self.source)[0], self.source[2]
-        window, top = self.window, task.band * self.rows
-        with f.loop(top, (top + self.rows).minimum(height)) as y:
+        window, (top, rows) = self.window, task.rows(self.rows, height)
+        with f.loop(top, top + rows) as y:
             for first, count in task.blocks(channels, VECTORS * f.isa.lanes):
                 pitch = round_up(count, f.isa.lanes)
                 block = Tensor(source.origin + first, source.row_stride, source.pixel_stride)

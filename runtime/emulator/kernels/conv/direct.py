@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.types import Array
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.emulator.codegen.bands import WORD, Band, PixelFormat
-from axfuse.runtime.emulator.codegen.epilogue import Epilogue, StoredSums
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue, StoredSums, SumsWriter
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
 from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.emulator.microkernels.rows import Upcoming, Windows, multiply_row
@@ -42,13 +43,27 @@ def epilogue_of(conv: Conv, others: Sequence[View], result: View) -> tuple[Epilo
     return Epilogue.of(conv.formula, others, result, largest_sum=min(largest, 2**31))
 
 
+class Finish(Protocol):
+    """What becomes of the sums. As a rule it is an `Epilogue`."""
+
+    @property
+    def channels(self) -> int: ...
+
+    def bind(self, f: Function, task: Task) -> SumsWriter: ...
+
+
 def lower_direct(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> Launch:
-    dot, (source, *others) = dot_of(isa), inputs
-    _, width, channels = result.size
-    tile = Tile.covering(isa, width, channels)
+    return finishing(isa, conv, inputs[0], *epilogue_of(conv, inputs[1:], result))
+
+
+def finishing(
+    isa: Isa, conv: Conv, source: View, finish: Finish, finish_operands: Sequence[View]
+) -> Launch:
+    """Hands the convolution's sums to `finish`, whatever its formula."""
+    dot, channels = dot_of(isa), finish.channels
+    tile = Tile.covering(isa, conv.window.output_size(source.size)[1], channels)
     pixel = PixelFormat(dot.activation, _depth(source.size[2], conv.window, dot.group), dot.shift)
     band = Band.over(source, conv.window, pixel, column_unit=tile.pixels)
-    epilogue, epilogue_operands = epilogue_of(conv, others, result)
     offsets = _run_offsets(band)
     runs = zero_padded(conv.weight, pixel.depth).reshape(channels, offsets.size, -1)
     runs = zero_padded(runs, round_up(runs.shape[2], tile.group))
@@ -58,9 +73,9 @@ def lower_direct(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) -> 
         constant(tile.pack(runs.reshape(channels, -1))),
         folded_bias(conv, dot.shift, round_up(channels, tile.channels)),
         scratch(np.int32, band.columns * tile.channels),
-        *epilogue_operands,
+        *finish_operands,
     )
-    kernel = Direct(band, tile, epilogue, offsets.size, runs.shape[2] // tile.group)
+    kernel = Direct(band, tile, finish, offsets.size, runs.shape[2] // tile.group)
     return Launch(kernel, band.count, operands, ceil_div(channels, tile.channels), rows=band.rows)
 
 
@@ -89,7 +104,7 @@ class Direct(Kernel):
 
     band: Band
     tile: Tile
-    epilogue: Epilogue
+    finish: Finish
     runs: int
     terms: int
     """In each run."""
@@ -98,16 +113,16 @@ class Direct(Kernel):
         band, tile = self.band, self.tile
         pixels, offsets = band.fill(f, task), task.array(np.int64)
         weights, bias, sums = (task.array(np.int32) for _ in range(3))
-        writer = self.epilogue.bind(f, task)
+        writer = self.finish.bind(f, task)
         words = self.runs * self.terms * tile.words
         stride, tiles = band.window.strides[1] * band.pixel.depth, band.columns // tile.pixels
-        for first, count in task.blocks(self.epilogue.channels, tile.channels):
+        for first, count in task.blocks(self.finish.channels, tile.channels):
             block = weights + first * (words // tile.channels)
             with band.each_row(f, task) as (row, y):
                 corner, upcoming = pixels + band.corner(row, 0), None
-                if are_far(words // tile.channels * self.epilogue.channels, band):
-                    part = ceil_div(words, band.rows)
-                    upcoming = Upcoming(block + (row * part + words), 4 * part)
+                if are_far(words // tile.channels * self.finish.channels, band):
+                    part, step = ceil_div(words, band.rows), ceil_div(tile.words, band.rows * tiles)
+                    upcoming = Upcoming(block + (row * part + words), 4 * step)
                 windows = Windows(corner, stride, tiles, self.terms, self.runs, offsets)
                 multiply_row(f, tile, windows, block, bias + first, sums, upcoming)
                 writer.write_sums(y, StoredSums.at(sums, tile.channels), first, count)

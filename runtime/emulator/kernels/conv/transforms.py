@@ -67,6 +67,14 @@ def _strided_outputs(x: Sequence[Value]) -> list[Value]:
     return [total + odd for total, odd in zip(even, x[5:], strict=True)]
 
 
+def _small_strided_inputs(x: Sequence[Value]) -> list[Value]:
+    return [x[0] - x[2], x[2], x[4] - x[2], x[1], x[3]]
+
+
+def _small_strided_outputs(x: Sequence[Value]) -> list[Value]:
+    return [x[0] + x[1] + x[3], x[1] + x[2] + x[4]]
+
+
 TRANSFORMS = (
     # F(4, 3) at the points 0, 1, -1, 2, -2 and infinity: 36 products instead of 144.
     Transform(
@@ -98,5 +106,15 @@ TRANSFORMS = (
         outputs=_strided_outputs,
         odd_factor=9,
         scale_bits=2,
+    ),
+    # The same with F(2, 2) at 0, 1 and infinity: 25 products instead of 36.
+    Transform(
+        stride=2,
+        side=2,
+        weights=((1, 0, 0), (1, 0, 1), (0, 0, 1), (0, 1, 0)),
+        inputs=_small_strided_inputs,
+        outputs=_small_strided_outputs,
+        odd_factor=1,
+        scale_bits=0,
     ),
 )

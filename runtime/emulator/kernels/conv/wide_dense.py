@@ -64,7 +64,7 @@ def lower_wide_dense(isa: Isa, conv: Conv, inputs: Sequence[View], result: View)
         *epilogue_operands,
     )
     kernel = WideDense(band, tile, epilogue, offsets.size, len(digits), dtype)
-    return Launch(kernel, band.count, operands, ceil_div(channels, tile.channels))
+    return Launch(kernel, band.count, operands, ceil_div(channels, tile.channels), rows=band.rows)
 
 
 def _digits(weight: Array) -> list[Array]:

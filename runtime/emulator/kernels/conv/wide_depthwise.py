@@ -38,7 +38,7 @@ def lower_wide_depthwise(isa: Isa, conv: Conv, inputs: Sequence[View], result: V
         *epilogue_operands,
     )
     kernel = WideDepthwise(band, pixels, epilogue, np.dtype(operand), dtype)
-    return Launch(kernel, band.count, operands)
+    return Launch(kernel, band.count, operands, rows=band.rows)
 
 
 @dataclass(frozen=True)

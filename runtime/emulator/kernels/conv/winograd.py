@@ -81,7 +81,9 @@ def lower_winograd(
     operands = (
         *band.operands(source, conv.zero_point),
         scratch(np.int16, kernel.planes * kernel.plane(pixel.depth)),
-        constant(tile.pack(_transformed_weights(transform, zero_padded(conv.weight, pixel.depth)))),
+        constant(
+            tile.pack(_transformed_weights(transform, zero_padded(conv.weight, 2 * kernel.terms)))
+        ),
         folded_bias(conv, 0, round_up(channels, tile.channels)),
         scratch(np.int32, kernel.planes * kernel.plane(tile.channels)),
         scratch(np.int32, band.rows * band.columns * tile.channels),
@@ -118,59 +120,71 @@ class Winograd(Kernel):
         return self.transform.size**2
 
     @property
+    def across(self) -> int:
+        return self.band.columns // self.transform.side
+
+    @property
     def patches(self) -> int:
-        return self.band.rows * self.band.columns // self.transform.side**2
+        """In a whole band."""
+        return self.band.rows // self.transform.side * self.across
+
+    @property
+    def terms(self) -> int:
+        return ceil_div(self.band.source[2], 2)
 
     def plane(self, depth: int) -> int:
         """A plane's length. The padding keeps planes from competing for the same cache sets."""
         return round_up(round_up(self.patches, self.tile.pixels) * depth, 64) + 32
 
     def emit(self, f: Function, task: Task) -> None:
-        band, tile = self.band, self.tile
-        pixels, planes = band.fill(f, task), task.array(np.int16)
+        band, tile, side = self.band, self.tile, self.transform.side
+        pixels, planes = band.fill(f, task, side), task.array(np.int16)
         weights, bias, products, sums = (task.array(np.int32) for _ in range(4))
         writer = self.epilogue.bind(f, task)
-        self._transform_inputs(f, pixels, planes)
+        down = (band.rows_of(task)[1] + (side - 1)) // side
+        self._transform_inputs(f, down, pixels, planes)
         for first, count in task.blocks(self.epilogue.channels, tile.channels):
-            block = weights + first * (len(self.transform.weights) ** 2 * band.pixel.depth // 2)
-            self._multiply(f, planes, block, products)
-            self._transform_outputs(f, products, bias + first, sums)
+            block = weights + first * (len(self.transform.weights) ** 2 * self.terms)
+            self._multiply(f, down, planes, block, products)
+            self._transform_outputs(f, down, products, bias + first, sums)
             with band.each_row(f, task) as (row, y):
                 line = sums + row * (band.columns * tile.channels)
                 writer.write_sums(y, StoredSums.at(line, tile.channels), first, count)
 
-    def _each_patch(self, f: Function) -> Iterator[tuple[Value, Value, Value]]:
+    def _each_patch(self, f: Function, down: Value) -> Iterator[tuple[Value, Value, Value]]:
         """Each patch's number, and the row and column of its first output."""
         side = self.transform.side
-        across = self.band.columns // side
-        with f.loop(self.band.rows // side) as i, f.loop(across) as j:
-            yield i * across + j, i * side, j * side
+        with f.loop(down) as i, f.loop(self.across) as j:
+            yield i * self.across + j, i * side, j * side
 
-    def _transform_inputs(self, f: Function, pixels: Pointer, planes: Pointer) -> None:
+    def _transform_inputs(self, f: Function, down: Value, pixels: Pointer, planes: Pointer) -> None:
         band, size, depth = self.band, self.transform.size, self.band.pixel.depth
-        for patch, row, column in self._each_patch(f):
+        for patch, row, column in self._each_patch(f, down):
             for channel, lanes in chunks(f, depth, 2 * f.isa.lanes):
                 source = _Grid.of(pixels + band.corner(row, column) + channel, band.width, depth)
                 target = _Grid.of(planes + patch * depth + channel, size, self.plane(depth))
                 _transform_input(f, self.transform, lanes, source, target)
 
-    def _multiply(self, f: Function, planes: Pointer, weights: Pointer, products: Pointer) -> None:
+    def _multiply(
+        self, f: Function, down: Value, planes: Pointer, weights: Pointer, products: Pointer
+    ) -> None:
         tile, depth = self.tile, self.band.pixel.depth
-        terms, tiles = depth // 2, ceil_div(self.patches, tile.pixels)
+        terms, tiles = self.terms, (down * self.across + (tile.pixels - 1)) // tile.pixels
         size, last, words = self.transform.size, len(self.transform.weights) - 1, terms * tile.words
-        with f.loop(size) as down, f.loop(size) as across:
-            plane = down * size + across
-            matrix = weights + (down.minimum(last) * (last + 1) + across.minimum(last)) * words
+        step = ceil_div(4 * tile.words, ceil_div(self.patches, tile.pixels))
+        with f.loop(size) as i, f.loop(size) as j:
+            plane = i * size + j
+            matrix = weights + (i.minimum(last) * (last + 1) + j.minimum(last)) * words
             patches = Windows(planes + plane * self.plane(depth), depth, tiles, terms)
-            upcoming = Upcoming(matrix + max(words, PREFETCH_WORDS), 4 * words)
+            upcoming = Upcoming(matrix + max(words, PREFETCH_WORDS), step)
             target = products + plane * self.plane(tile.channels)
             multiply_row(f, tile, patches, matrix, None, target, upcoming)
 
     def _transform_outputs(
-        self, f: Function, products: Pointer, bias: Pointer, sums: Pointer
+        self, f: Function, down: Value, products: Pointer, bias: Pointer, sums: Pointer
     ) -> None:
         size, columns, depth = self.transform.size, self.band.columns, self.tile.channels
-        for patch, row, column in self._each_patch(f):
+        for patch, row, column in self._each_patch(f, down):
             with f.loop(0, depth, f.isa.lanes) as channel:
                 source = _Grid.of(products + patch * depth + channel, size, self.plane(depth))
                 target = _Grid.of(sums + (row * columns + column) * depth + channel, columns, depth)
