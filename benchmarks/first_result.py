@@ -1,4 +1,7 @@
-"""Run by speed.py, in a process of its own: YOLOv8n's time to a first result, and peak memory."""
+"""Run by speed.py, in a process of its own: YOLOv8n's time to a first result, and peak memory.
+
+Importing a runtime is not timed, for anyone.
+"""
 
 import re
 import sys
@@ -13,6 +16,7 @@ def main(runtime: str, path: str, frame_file: str) -> None:
     if runtime == "axfuse":
         from axfuse.runtime import op
 
+        __import__("onnxruntime")  # It decodes the survivors' boxes.
         start = time.perf_counter()
         run = op.seq(
             *(op.color_convert("RGB", "BGR"), op.letterbox(640, 640), op.to_tensor()),
@@ -22,7 +26,7 @@ def main(runtime: str, path: str, frame_file: str) -> None:
     else:
         import peers
 
-        __import__(runtime.lower())  # Importing a library is not timed, for anyone.
+        __import__(runtime.lower())
         start = time.perf_counter()
         run = peers.detector(peers.ENGINES[runtime](Path(path), 1), 640, yolox=False)
     run(frame)

@@ -75,8 +75,16 @@ class RowProgram:
 
 def slice_rows(graph: Graph, elements: Array, channel_axis: int) -> list[RowProgram]:
     """`elements[column, row]` is a flat index into the graph's only output."""
+    # One column finds most of the groups, so the others are seldom traced in vain.
+    scouted = _slice_groups(graph, elements[-1:], channel_axis, [np.arange(elements.shape[1])])
+    return _slice_groups(graph, elements, channel_axis, [program.rows for program in scouted])
+
+
+def _slice_groups(
+    graph: Graph, elements: Array, channel_axis: int, groups: Sequence[Array]
+) -> list[RowProgram]:
     programs: list[RowProgram] = []
-    pending = [np.arange(elements.shape[1])]
+    pending = [*reversed(groups)]
     while pending:
         rows = pending.pop()
         try:
@@ -177,12 +185,15 @@ class _Slicer:
         """In flat order, the result repeats a period that has one run of each input's elements."""
         runs = [math.prod(value.type.dims[axis:]) for value in node.inputs]
         ends, period = np.cumsum(runs), sum(runs)
-        within = lines if period == node.output.type.size else _divmod(lines, period)[1]
+        repeats = period < node.output.type.size
+        within = _divmod(lines, period)[1] if repeats else lines
         owners = _same_in_every_row(within, lambda x: np.searchsorted(ends, x, "right"))
         parts = {}
         for owner in set(owners.tolist()):
             own = lines[owners == owner]
-            own -= own // period * (period - runs[owner]) + sum(runs[:owner])
+            if repeats:
+                own -= own // period * (period - runs[owner])
+            own -= sum(runs[:owner])
             parts[owner] = self._demand(node.inputs[owner], own)
 
         def thunk() -> _Columns:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,8 +17,7 @@ from axfuse.runtime.emulator.buffers import Buffer, View
 from axfuse.runtime.jit import Function, Index, Isa, Pointer, Value, chunks
 
 
-@dataclass(frozen=True)
-class Tensor:
+class Tensor(NamedTuple):
     """One image of a view, inside a kernel. Strides count bytes, and pointers count elements."""
 
     origin: Pointer

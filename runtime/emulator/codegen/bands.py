@@ -8,7 +8,7 @@ need no padding of their own.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +16,16 @@ from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.types import Array
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.emulator.kernel import Task, Tensor
-from axfuse.runtime.jit import Function, Index, Pointer, Value, chunks, counted, subvector
+from axfuse.runtime.jit import (
+    Function,
+    Index,
+    Pointer,
+    Value,
+    chunks,
+    counted,
+    subroutine,
+    subvector,
+)
 
 BAND_BYTES = 32 * 1024
 
@@ -31,6 +40,13 @@ class PixelFormat:
     dtype: type[np.integer]
     depth: int
     shift: int = 0
+
+    def lanes(self, f: Function) -> int:
+        """The channels that fill a vector."""
+        return WORD * f.isa.lanes // np.dtype(self.dtype).itemsize
+
+    def converted(self, codes: Value) -> Value:
+        return codes.astype(self.dtype) + self.shift
 
 
 @dataclass(frozen=True)
@@ -117,44 +133,67 @@ class Band:
         copied = min(self.source[1], self.width - left)
         (first, count), stride = self.rows_of(task), self.window.strides[0]
         last = (count + (row_unit - 1)) // row_unit * row_unit - 1
-        with f.loop(last * stride + self.window.span(0)) as row:
-            line, y = band + self.offset(row, 0), first * stride + (row - top)
-            inside = (y >= 0) & (y < self.source[0])
-            self._pad(f, padding, line, 0, inside.where(f.index(left), self.width))
-            with f.when(inside):
-                self._copy(f, source.row(y), line + self.offset(0, left), copied)
-                self._pad(f, padding, line, left + copied, self.width)
+        # Layers of any width share the code that copies pixel by pixel.
+        is_run = self.pitch and self.pixel.depth % self.pixel.lanes(f)
+        copier = _Copier(self.pixel, self.source[2], *((self.pitch, copied) if is_run else (0, 0)))
+        rows = first * stride - top, last * stride + self.window.span(0), f.index(self.source[0])
+        columns = f.index(left), f.index(copied), f.index(self.width)
+        _fill(f, copier, source, rows, columns, padding, band)
         return band
 
-    def _pad(self, f: Function, padding: Pointer, line: Pointer, start: int, stop: Index) -> None:
-        with f.loop(start, stop) as column:
-            for channel, count in chunks(f, self.pixel.depth, self._lanes(f)):
-                line[self.offset(0, column) + channel] = (padding + channel).load(count)
 
-    def _copy(self, f: Function, source: Tensor, line: Pointer, pixels: int) -> None:
+class _Copier(NamedTuple):
+    """Converts a row of the source. With a `pitch`, it takes the row's `pixels` as one run."""
+
+    pixel: PixelFormat
+    channels: int
+    pitch: int
+    pixels: int
+
+    def copy(self, f: Function, source: Tensor, line: Pointer, pixels: Value) -> None:
         depth, pitch = self.pixel.depth, self.pitch
         if pitch == depth:
-            self._convert(f, source.origin, line, pixels * depth, pixels * depth)
+            self._convert(f, source.origin, line, self.pixels * depth, self.pixels * depth)
         elif pitch:
-            for column, count in chunks(f, pixels, 16):
+            for column, count in chunks(f, self.pixels, 16):
                 codes = (source.origin + column * pitch).load(count * pitch)
                 kept = [i for i in range(codes.lanes) if i % pitch < depth]
-                line[column * depth] = self._converted(
+                line[column * depth] = self.pixel.converted(
                     codes.shuffle(kept) if len(kept) > 1 else codes.lane(0)
                 )
         else:
             with f.loop(pixels) as column:
-                self._convert(f, source.pixel(column), line + column * depth, self.source[2], depth)
+                self._convert(f, source.pixel(column), line + column * depth, self.channels, depth)
 
     def _convert(self, f: Function, codes: Pointer, to: Pointer, size: int, padded: int) -> None:
-        lanes = self._lanes(f)
+        lanes = self.pixel.lanes(f)
         for start, count in chunks(f, size, lanes):
             # Padding channels have weights of zero, so they may hold anything.
             vector = subvector((codes + start).load(count), 0, min(lanes, count + padded - size))
-            to[start] = self._converted(vector)
+            to[start] = self.pixel.converted(vector)
 
-    def _converted(self, codes: Value) -> Value:
-        return codes.astype(self.pixel.dtype) + self.pixel.shift
 
-    def _lanes(self, f: Function) -> int:
-        return 4 * f.isa.lanes // np.dtype(self.pixel.dtype).itemsize
+@subroutine
+def _fill(
+    f: Function,
+    copier: _Copier,
+    source: Tensor,
+    rows: tuple[Value, Value, Value],
+    columns: tuple[Value, Value, Value],
+    padding: Pointer,
+    band: Pointer,
+) -> None:
+    (first, count, height), (left, copied, width), depth = rows, columns, copier.pixel.depth
+
+    def pad(line: Pointer, start: Index, stop: Value) -> None:
+        with f.loop(start, stop) as column:
+            for channel, lanes in chunks(f, depth, copier.pixel.lanes(f)):
+                line[column * depth + channel] = (padding + channel).load(lanes)
+
+    with f.loop(count) as row:
+        line, y = band + row * width * depth, first + row
+        inside = (y >= 0) & (y < height)
+        pad(line, 0, inside.where(left, width))
+        with f.when(inside):
+            copier.copy(f, source.row(y), line + left * depth, copied)
+            pad(line, left + copied, width)

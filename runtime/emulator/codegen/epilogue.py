@@ -141,7 +141,7 @@ class Writer:
 
     def columns(self, first: Value, count: Value) -> Self:
         """A writer of part of each row. Its readers' columns count from `first`."""
-        *tensors, result = (replace(x, origin=x.pixel(first)) for x in (*self.tensors, self.result))
+        *tensors, result = (x._replace(origin=x.pixel(first)) for x in (*self.tensors, self.result))
         return replace(self, tensors=tensors, result=result, width=count)
 
     def write(self, row: Value, *sums: Reader, first: Index = 0, count: int = 0) -> None:

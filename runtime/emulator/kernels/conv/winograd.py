@@ -17,7 +17,7 @@ from axfuse.runtime.emulator.kernels.conv.transforms import TRANSFORMS, Transfor
 from axfuse.runtime.emulator.microkernels.dot import dot_of, has_16_bit_dot, with_16_bit_dot
 from axfuse.runtime.emulator.microkernels.rows import Upcoming, Windows, multiply_row
 from axfuse.runtime.emulator.microkernels.tiles import Tile
-from axfuse.runtime.jit import Function, Index, Isa, Pointer, Value, chunks, subroutine
+from axfuse.runtime.jit import Function, Index, Isa, Pointer, Value, subroutine
 
 PATCHES = 20
 """Transformed weights are large, so each band uses them on about this many patches."""
@@ -99,7 +99,10 @@ def _transformed_weights(transform: Transform, weight: Array) -> Array:
     """An (output channel, term) matrix. float32 is exact here, and faster in NumPy than int16."""
     matrix = np.array(transform.weights, np.float32)
     matrix = np.kron(matrix, matrix)
-    return np.array([(matrix @ x.reshape(9, -1)).ravel().astype(np.int16) for x in weight])
+    result = np.empty((len(weight), len(matrix), weight.shape[3]), np.int16)
+    for own, taps in zip(result, weight, strict=True):
+        own[...] = matrix @ taps.reshape(9, -1)
+    return result.reshape(len(weight), -1)
 
 
 @dataclass(frozen=True)
@@ -141,54 +144,31 @@ class Winograd(Kernel):
         pixels, planes = band.fill(f, task, side), task.array(np.int16)
         weights, bias, products, sums = (task.array(np.int32) for _ in range(4))
         writer = self.epilogue.bind(f, task)
-        down = (band.rows_of(task)[1] + (side - 1)) // side
-        self._transform_inputs(f, down, pixels, planes)
+        down, depth = (band.rows_of(task)[1] + (side - 1)) // side, band.pixel.depth
+        patches, transform = (down, f.index(self.across)), self.transform
+        inputs = _Grid.of(planes, transform.size, self.plane(depth))
+        outputs = _Grid.of(products, transform.size, self.plane(tile.channels))
+        lanes = min(depth, 2 * f.isa.lanes)
+        _transform_inputs(f, transform, lanes, patches, _Grid.of(pixels, band.width, depth), inputs)
         for first, count in task.blocks(self.epilogue.channels, tile.channels):
-            block = weights + first * (len(self.transform.weights) ** 2 * self.terms)
-            self._multiply(f, down, planes, block, products)
-            self._transform_outputs(f, down, products, bias + first, sums)
+            block = weights + first * (len(transform.weights) ** 2 * self.terms)
+            self._multiply(f, down * self.across, inputs, block, outputs)
+            image = _Grid.of(sums, band.columns, tile.channels)
+            _transform_outputs(f, transform, patches, outputs, bias + first, image)
             with band.each_row(f, task) as (row, y):
-                line = sums + row * (band.columns * tile.channels)
-                writer.write_sums(y, StoredSums.at(line, tile.channels), first, count)
-
-    def _each_patch(self, f: Function, down: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """Each patch's number, and the row and column of its first output."""
-        side = self.transform.side
-        with f.loop(down) as i, f.loop(self.across) as j:
-            yield i * self.across + j, i * side, j * side
-
-    def _transform_inputs(self, f: Function, down: Value, pixels: Pointer, planes: Pointer) -> None:
-        band, size, depth = self.band, self.transform.size, self.band.pixel.depth
-        for patch, row, column in self._each_patch(f, down):
-            for channel, lanes in chunks(f, depth, 2 * f.isa.lanes):
-                source = _Grid.of(pixels + band.corner(row, column) + channel, band.width, depth)
-                target = _Grid.of(planes + patch * depth + channel, size, self.plane(depth))
-                _transform_input(f, self.transform, lanes, source, target)
+                writer.write_sums(y, StoredSums.at(image.at(row, 0), tile.channels), first, count)
 
     def _multiply(
-        self, f: Function, down: Value, planes: Pointer, weights: Pointer, products: Pointer
+        self, f: Function, patches: Value, inputs: "_Grid", weights: Pointer, outputs: "_Grid"
     ) -> None:
-        tile, depth = self.tile, self.band.pixel.depth
-        terms, tiles = self.terms, (down * self.across + (tile.pixels - 1)) // tile.pixels
-        size, last, words = self.transform.size, len(self.transform.weights) - 1, terms * tile.words
+        tile, size, last = self.tile, self.transform.size, len(self.transform.weights) - 1
+        tiles, words = (patches + (tile.pixels - 1)) // tile.pixels, self.terms * tile.words
         step = ceil_div(4 * tile.words, ceil_div(self.patches, tile.pixels))
         with f.loop(size) as i, f.loop(size) as j:
-            plane = i * size + j
             matrix = weights + (i.minimum(last) * (last + 1) + j.minimum(last)) * words
-            patches = Windows(planes + plane * self.plane(depth), depth, tiles, terms)
+            windows = Windows(inputs.at(i, j), self.band.pixel.depth, tiles, self.terms)
             upcoming = Upcoming(matrix + max(words, PREFETCH_WORDS), step)
-            target = products + plane * self.plane(tile.channels)
-            multiply_row(f, tile, patches, matrix, None, target, upcoming)
-
-    def _transform_outputs(
-        self, f: Function, down: Value, products: Pointer, bias: Pointer, sums: Pointer
-    ) -> None:
-        size, columns, depth = self.transform.size, self.band.columns, self.tile.channels
-        for patch, row, column in self._each_patch(f, down):
-            with f.loop(0, depth, f.isa.lanes) as channel:
-                source = _Grid.of(products + patch * depth + channel, size, self.plane(depth))
-                target = _Grid.of(sums + (row * columns + column) * depth + channel, columns, depth)
-                _transform_output(f, self.transform, source, bias + channel, target)
+            multiply_row(f, tile, windows, matrix, None, outputs.at(i, j), upcoming)
 
 
 class _Grid(NamedTuple):
@@ -207,20 +187,46 @@ class _Grid(NamedTuple):
 
 
 @subroutine
-def _transform_input(
-    f: Function, transform: Transform, lanes: int, patch: _Grid, planes: _Grid
+def _transform_inputs(
+    f: Function,
+    transform: Transform,
+    lanes: int,
+    patches: tuple[Value, Value],
+    image: _Grid,
+    planes: _Grid,
 ) -> None:
-    for i, j, x in _transformed(f, transform.inputs, patch, transform.size, lanes):
-        planes.at(i, j).store(x)
+    step = transform.side * transform.stride
+    for _, patch, cells in _each_vector(f, patches, step, lanes, image, planes):
+        for i, j, x in _transformed(f, transform.inputs, patch, transform.size, lanes):
+            cells.at(i, j).store(x)
 
 
 @subroutine
-def _transform_output(
-    f: Function, transform: Transform, products: _Grid, bias: Pointer, sums: _Grid
+def _transform_outputs(
+    f: Function,
+    transform: Transform,
+    patches: tuple[Value, Value],
+    planes: _Grid,
+    bias: Pointer,
+    image: _Grid,
 ) -> None:
-    offset = bias.load(f.isa.lanes)
-    for i, j, x in _transformed(f, transform.outputs, products, transform.size, f.isa.lanes):
-        sums.at(i, j).store(transform.unscaled(x) + offset)
+    lanes = f.isa.lanes
+    for channel, patch, cells in _each_vector(f, patches, transform.side, lanes, image, planes):
+        offset = (bias + channel).load(lanes)
+        for i, j, x in _transformed(f, transform.outputs, cells, transform.size, lanes):
+            patch.at(i, j).store(transform.unscaled(x) + offset)
+
+
+def _each_vector(
+    f: Function, patches: tuple[Value, Value], step: int, lanes: int, image: _Grid, planes: _Grid
+) -> Iterator[tuple[Value, _Grid, _Grid]]:
+    """For each vector of each patch: its first channel, and its place in the image and planes."""
+    (down, across), depth = patches, image.stride
+    with f.loop(down) as i, f.loop(across) as j, f.loop(0, depth, lanes) as start:
+        channel = start.minimum(depth - lanes)  # The last vector may overlap the one before.
+        patch = image._replace(origin=image.at(i * step, j * step) + channel)
+        cells = planes._replace(origin=planes.origin + ((i * across + j) * depth + channel))
+        yield channel, patch, cells
 
 
 def _transformed(
