@@ -30,10 +30,11 @@ AVX512VNNI = Isa("avx512vnni", 16, 32, "x86_64", (*AVX512.features, "avx512vnni"
 AVXVNNI = Isa("avxvnni", 8, 16, "x86_64", ("avx2", "avxvnni"))
 # Of LLVM's models, this one gives the fastest kernels on Zen 3.
 AVX2 = Isa("avx2", 8, 16, "x86_64", ("avx2",), "znver4")
+NEONI8MM = Isa("neoni8mm", 4, 32, "aarch64", ("dotprod", "i8mm"))
 NEONDOT = Isa("neondot", 4, 32, "aarch64", ("dotprod",))
 GENERIC = Isa("generic", 4, 16)
 
-ISAS = {isa.name: isa for isa in (AVX512VNNI, AVX512, AVXVNNI, AVX2, NEONDOT, GENERIC)}
+ISAS = {isa.name: isa for isa in (AVX512VNNI, AVX512, AVXVNNI, AVX2, NEONI8MM, NEONDOT, GENERIC)}
 """Fastest first."""
 
 

@@ -32,8 +32,15 @@ def simulated_dot(name):
             total += element(x, i, dot.activation) * element(w, i, dot.weight)
         return total
 
+    def square(total, x, w):
+        for i in (0, 1):
+            total = multiply(total, x.shuffle((i, i, i + 2, i + 2)), w.shuffle((i, i + 2) * 2))
+        return total
+
     wider = dot.wider and simulated_dot(dot.wider)
-    DOTS[f"{name}-simulated"] = replace(dot, instruction=multiply, wider=wider)
+    DOTS[f"{name}-simulated"] = replace(
+        dot, instruction=multiply, wider=wider, square=dot.square and square
+    )
     return f"{name}-simulated"
 
 

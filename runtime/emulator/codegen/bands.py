@@ -30,7 +30,10 @@ from axfuse.runtime.jit import (
 BAND_BYTES = 32 * 1024
 
 WORD = 4
-"""The bytes in a lane. A kernel may read this many elements past a band's last pixel."""
+"""The bytes in a lane."""
+
+OVERHANG = 2 * WORD
+"""A kernel may read this many elements past a band's last pixel."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,11 @@ class Band:
         """The source, a packed pixel of `border` values, and the scratch memory."""
         dtype, depth = self.pixel.dtype, self.pixel.depth
         padding = zero_padded(border.astype(np.int32) + self.pixel.shift, depth).astype(dtype)
-        return [source, constant(padding), scratch(dtype, self.height * self.width * depth + WORD)]
+        return [
+            source,
+            constant(padding),
+            scratch(dtype, self.height * self.width * depth + OVERHANG),
+        ]
 
     def fill(self, f: Function, task: Task, row_unit: int = 1) -> Pointer:
         """Consume what `operands` listed, and pack for the task's rows, rounded up to a unit."""

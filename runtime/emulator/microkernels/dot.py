@@ -18,6 +18,8 @@ class Dot:
     instruction: Callable[[Value, Value, Value], Value]
     wider: str = ""
     """If it multiplies bytes, the name of the same CPU's dot product of int16, if it has one."""
+    square: Callable[[Value, Value, Value], Value] | None = None
+    """If the CPU has it, the product of matrices that a `SquareTile` takes."""
 
     @property
     def group(self) -> int:
@@ -50,6 +52,11 @@ def _sdot(total: Value, x: Value, w: Value) -> Value:
     return total.function.intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", np.int32, 4, *operands)
 
 
+def _smmla(total: Value, x: Value, w: Value) -> Value:
+    operands = total, x.view(np.int8), w.view(np.int8)
+    return total.function.intrinsic("llvm.aarch64.neon.smmla.v4i32.v16i8", np.int32, 4, *operands)
+
+
 def _portable(total: Value, x: Value, w: Value) -> Value:
     x, w = x.view(np.int16), w.view(np.int16)
     products = x.astype(np.int32) * w.astype(np.int32)
@@ -66,6 +73,7 @@ DOTS = {
     # Without VNNI, the multiply of bytes saturates, so its operands are widened.
     "avx512": Dot(np.int16, np.int16, _vpmaddwd),
     "avx2": Dot(np.int16, np.int16, _vpmaddwd),
+    "neoni8mm": Dot(np.int8, np.int8, _sdot, square=_smmla),
     "neondot": Dot(np.int8, np.int8, _sdot),
     "generic": Dot(np.int16, np.int16, _portable),
 }

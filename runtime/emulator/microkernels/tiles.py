@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Self, TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -30,15 +30,19 @@ class Tile:
     pixels: int
     vectors: int
 
+    SIDE: ClassVar[int] = 1
+    """One instruction takes this many pixels, and this many words of each."""
+
     @classmethod
     @cache
     def covering(cls, isa: Isa, pixels: int, channels: int) -> Self:
         """The tile that fits the registers and has the lowest cost for an output of this size."""
         # Besides the accumulators, registers hold the weights, an activation and a product.
+        side = cls.SIDE
         fitting = (
             cls(isa, height, vectors)
             for vectors in range(1, 7)
-            for height in range(1, (isa.registers - vectors - 2) // vectors + 1)
+            for height in range(side, (isa.registers - 2) // vectors - side + 1, side)
         )
         return min(fitting, key=lambda tile: tile.cost(pixels, channels))
 
@@ -49,15 +53,15 @@ class Tile:
     @property
     def group(self) -> int:
         """The activations in a term."""
-        return dot_of(self.isa).group
+        return self.SIDE * dot_of(self.isa).group
 
     @property
     def words(self) -> int:
         """The words of weights in a term."""
-        return self.channels
+        return self.SIDE * self.channels
 
     def cost(self, pixels: int, channels: int) -> float:
-        products, loads = self.pixels * self.vectors, self.pixels + self.vectors
+        products, loads = self.pixels * self.vectors, self.pixels + self.SIDE * self.vectors
         tiles = ceil_div(pixels, self.pixels) * ceil_div(channels, self.channels)
         return tiles * (max(products, loads, MIN_ACCUMULATORS) + loads / 2)
 
@@ -66,7 +70,9 @@ class Tile:
         dot = dot_of(self.isa)
         weight = zero_padded(weight, round_up(len(weight), self.channels), axis=0)
         words = np.ascontiguousarray(weight, dot.weight).view(np.int32)
-        return words.reshape(-1, self.channels, words.shape[1]).swapaxes(1, 2)
+        return words.reshape(-1, self.channels, words.shape[1] // self.SIDE, self.SIDE).swapaxes(
+            1, 2
+        )
 
     def prefetching(
         self,

@@ -21,7 +21,7 @@ from axfuse.runtime.emulator.buffers import Constant
 from axfuse.runtime.emulator.run import executable
 from axfuse.runtime.jit import llvm
 from axfuse.runtime.jit.function import Function
-from axfuse.runtime.jit.isa import NEONDOT
+from axfuse.runtime.jit.isa import NEONDOT, NEONI8MM
 from axfuse.runtime.jit.native import address_of
 from support import programs, tokens
 from support.guards import Guards, assert_same_bits, run_guarded
@@ -31,6 +31,9 @@ TOOLS = ASSEMBLER, LINKER, QEMU = "aarch64-linux-gnu-as", "aarch64-linux-gnu-ld"
 pytestmark = pytest.mark.skipif(
     not all(map(shutil.which, TOOLS)), reason="needs qemu-user and binutils-aarch64-linux-gnu"
 )
+
+# The first is an early core with the dot product, so that no newer instruction slips in.
+CPUS = {NEONDOT: "cortex-a76", NEONI8MM: "max"}
 
 DRIVER = """
 .global _start
@@ -59,12 +62,12 @@ _start:
 class Arm:
     """Stands in for `native`. A kernel's address is its number here, and a label over there."""
 
-    def __init__(self, folder):
-        self.folder, self.numbers, self.guards = folder, {}, Guards()
+    def __init__(self, folder, isa):
+        self.folder, self.isa, self.numbers, self.guards = folder, isa, {}, Guards()
 
     def run(self, segment, buffers):
         with patch.object(executable, "native", self.compile):
-            run = executable.NativeSegment(segment, NEONDOT)
+            run = executable.NativeSegment(segment, self.isa)
         buffers_used = (x.buffer for launch in run.schedule.launches for x in launch.operands)
         self.constants = [x.data for x in buffers_used if isinstance(x, Constant)]
         self.constants.append(executable.EVERY_ROW.view(np.int8))
@@ -136,15 +139,14 @@ class Arm:
         subprocess.check_call([ASSEMBLER, "driver.s", "-o", "driver.o"], cwd=self.folder)
         subprocess.check_call([LINKER, *self.folder.glob("*.o"), "-o", "program"], cwd=self.folder)
         with (self.folder / "memory").open("wb") as memory:
-            # An early core with the dot product, so that no newer instruction slips in.
-            command = [QEMU, "-cpu", "cortex-a76", "program"]
+            command = [QEMU, "-cpu", CPUS[self.isa], "program"]
             subprocess.check_call(command, cwd=self.folder, stdout=memory, timeout=120)
         return np.fromfile(self.folder / "memory", np.int8)
 
 
-def assert_exact_on_arm(segment, buffers):
+def assert_exact_on_arm(segment, buffers, isa=NEONDOT):
     with tempfile.TemporaryDirectory() as folder:
-        assert_same_bits(Arm(Path(folder)).run(segment, buffers), segment(*buffers))
+        assert_same_bits(Arm(Path(folder), isa).run(segment, buffers), segment(*buffers))
 
 
 # Planning is the same on any CPU, so only kinds with a kernel of their own are run alone.
@@ -156,6 +158,12 @@ def assert_exact_on_arm(segment, buffers):
 @given(data=st.data())
 def test_each_kind_of_layer(kind, data):
     assert_exact_on_arm(*data.draw(programs.segments([kind], max_layers=1)))
+
+
+@settings(max_examples=8)
+@given(case=programs.segments(["dense", "dense_3x3"], max_layers=2))
+def test_convolutions_by_the_product_of_matrices(case):
+    assert_exact_on_arm(*case, NEONI8MM)
 
 
 @pytest.mark.parametrize("kind", tokens.TokenProgram.KINDS)

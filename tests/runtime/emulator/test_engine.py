@@ -15,7 +15,7 @@ from axfuse.runtime.emulator.kernel import generate, lower_layer
 from axfuse.runtime.emulator.kernels.conv.direct import Direct
 from axfuse.runtime.emulator.plan.allocation import share_memory
 from axfuse.runtime.emulator.plan.schedule import lower
-from axfuse.runtime.jit.isa import AVX2, AVX512, AVX512VNNI, AVXVNNI, GENERIC, NEONDOT
+from axfuse.runtime.jit.isa import AVX2, AVX512, AVX512VNNI, AVXVNNI, GENERIC, NEONDOT, NEONI8MM
 from axfuse.runtime.jit.native import assembly
 from support import programs
 from support.guards import assert_same_bits
@@ -115,6 +115,12 @@ def test_each_instruction_set_compiles_to_its_dot_product(isa, usual, transforme
     conv = programs.conv(np.random.default_rng(0), 67, 67, window, depthwise=kind == "depthwise")
     (step,) = lower(programs.single_layer(conv, (1, 22, 22, 67)), isa).launches
     assert re.search(instruction, assembly(generate, isa, step.kernel))
+
+
+def test_arm_multiplies_matrices_where_it_can():
+    conv = programs.conv(np.random.default_rng(0), 67, 67, Window((1, 1)))
+    (step,) = lower(programs.single_layer(conv, (1, 22, 22, 67)), NEONI8MM).launches
+    assert "smmla" in assembly(generate, NEONI8MM, step.kernel)
 
 
 class Mirror(MaxPool):

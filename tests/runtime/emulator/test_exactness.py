@@ -27,7 +27,9 @@ from support.programs import floats
 # Winograd's transforms need 16-bit operands.
 every_16_bit_isa = over(isa for isa in ALL_ISAS if dot_of(isa).group == 2)
 # Pixels are packed according to the dot product's types.
-every_packing = over({dot_of(isa).activation: isa for isa in ALL_ISAS}.values())
+every_packing = over(
+    {(dot_of(isa).activation, not dot_of(isa).square): isa for isa in ALL_ISAS}.values()
+)
 CONVOLUTIONS = ["dense", "dense_3x3", "depthwise"]
 # These share their copy kernel with depth_to_space, and have a test of their own below.
 IN_PLACE = ["concat", "split_and_join", "channels"]

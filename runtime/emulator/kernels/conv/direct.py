@@ -15,6 +15,7 @@ from axfuse.runtime.emulator.codegen.epilogue import Epilogue, StoredSums, SumsW
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
 from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.emulator.microkernels.rows import Upcoming, Windows, multiply_row
+from axfuse.runtime.emulator.microkernels.squares import SquareTile
 from axfuse.runtime.emulator.microkernels.tiles import Tile
 from axfuse.runtime.jit import Function, Isa
 
@@ -61,8 +62,9 @@ def finishing(
 ) -> Launch:
     """Hands the convolution's sums to `finish`, whatever its formula."""
     dot, channels = dot_of(isa), finish.channels
-    tile = Tile.covering(isa, conv.window.output_size(source.size)[1], channels)
-    pixel = PixelFormat(dot.activation, _depth(source.size[2], conv.window, dot.group), dot.shift)
+    width = conv.window.output_size(source.size)[1]
+    tile = (SquareTile if dot.square else Tile).covering(isa, width, channels)
+    pixel = PixelFormat(dot.activation, _depth(source.size[2], conv.window, tile.group), dot.shift)
     band = Band.over(source, conv.window, pixel, column_unit=tile.pixels)
     offsets = _run_offsets(band)
     runs = zero_padded(conv.weight, pixel.depth).reshape(channels, offsets.size, -1)
@@ -80,7 +82,7 @@ def finishing(
 
 
 def _depth(channels: int, window: Window, group: int) -> int:
-    """The packed channels of a pixel: whole words, unless unpadded rows take fewer (as for RGB)."""
+    """The packed channels of a pixel: whole terms, unless unpadded rows take fewer (as for RGB)."""
     padded, pixels = round_up(channels, group), _run_pixels(window)
     shorter = round_up(pixels * channels, group) < pixels * padded
     return channels if channels < WORD and shorter else padded
