@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from axfuse.compiler.calibration.covariance import PatchCovariance
 from axfuse.compiler.calibration.distribution import Distribution
@@ -18,10 +19,14 @@ from axfuse.ir.dialects.pipeline.signature import Signature
 from axfuse.ir.errors import CompileError
 from axfuse.ir.graph import Graph, Value
 from axfuse.ir.region import flatten, retyped
+from axfuse.ir.support.threads import process_lock
 from axfuse.ir.types import Array
 from axfuse.passes.partition import device_regions
 
 _Seen: TypeAlias = dict[Value, Statistics]
+
+_blas_lock = process_lock()
+"""The limit is the whole process's, so compiles that overlap would restore each other's."""
 
 
 def collect_ranges(graph: Graph, samples: Iterable[Sample], reservoir: SampleReservoir) -> Graph:
@@ -50,11 +55,13 @@ def collect_distributions(graph: Graph, reservoir: SampleReservoir) -> Graph:
         if stage.conv
     }
     probe = Probe(graph, [*results, *(body.inputs[0] for body in covariances)])
-    for tensors in probe.each(reservoir.samples):
-        for value, distribution in distributions.items():
-            distribution.add(tensors[value], random)
-        for body, covariance in covariances.items():
-            covariance.add(tensors[body.inputs[0]], random)
+    # BLAS's own threads would spin on the cores that run the next samples.
+    with _blas_lock(), threadpool_limits(1, "blas"):
+        for tensors in probe.each(reservoir.samples):
+            for value, distribution in distributions.items():
+                distribution.add(tensors[value], random)
+            for body, covariance in covariances.items():
+                covariance.add(tensors[body.inputs[0]], random)
     graph = map_stages(graph, lambda x: replace(x, covariance=covariances.get(x.graph)))
     types = {x: replace(calibrated(x), distribution=found) for x, found in distributions.items()}
     return retyped(graph, types)
