@@ -31,7 +31,8 @@ def estimate_model(
     if model.suffix.lower() == ".axe":
         raise ValueError(f"{model} is a whole pipeline; estimate its source model, or an .axm")
     if model.suffix.lower() == ".axm":
-        if input_shape or input_value or keep_on_host or precision or outputs:
+        settings = input_shape, input_value, keep_on_host, precision, plugin, outputs
+        if any(settings) or target != "emulator":
             raise ValueError(f"{model} is compiled, so only --board applies; estimate its source")
         found = compiler.estimate(model, board=board)
     else:

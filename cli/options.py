@@ -1,6 +1,5 @@
 """The arguments that several commands share."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 from axfuse.cli.presets import Preset
-from axfuse.compiler.calibration.samples import read_file
 from axfuse.ir.types import TensorType
 
 SourceModel = Annotated[Path, typer.Argument(help="The float model: an .onnx or a .pt2.")]
@@ -80,21 +78,6 @@ def parse_shapes(
                 "give every size, and export the model again to change a fixed one"
             )
     return shapes
-
-
-def parse_values(given: Sequence[str]) -> dict[str, Any]:
-    """The values of `--input-value`, by input name."""
-    values = {}
-    for text in given:
-        name, _, value = text.partition("=")
-        try:
-            is_file = value.lower().endswith(".npy")
-            values[name] = read_file(value) if is_file else json.loads(value.lower())
-        except json.JSONDecodeError:
-            raise ValueError(
-                f"--input-value takes NAME=16000, NAME=[1,2] or NAME=FILE.npy, not {text!r}"
-            ) from None
-    return values
 
 
 def parse_precisions(given: Sequence[str]) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """The float model that `compile` and `check` are given."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from axfuse.cli.options import parse_shapes, parse_values
+from axfuse.cli.options import parse_shapes
 from axfuse.cli.plugins import load_plugins
 from axfuse.compiler import CompilerConfig
+from axfuse.compiler.calibration.samples import read_file
 from axfuse.compiler.frontend.importer import OnnxSource, open_source
 from axfuse.compiler.frontend.pytorch.frontend import is_pytorch
 from axfuse.ir.types import TensorType
@@ -30,8 +33,23 @@ def editing(
         onnx_passes=loaded.onnx_passes,
         passes=loaded.passes,
         outputs=names,
-        input_values=parse_values(values or ()),
+        input_values=_parse_values(values or ()),
     )
+
+
+def _parse_values(given: Sequence[str]) -> dict[str, Any]:
+    """The values of `--input-value`, by input name."""
+    values = {}
+    for text in given:
+        name, _, value = text.partition("=")
+        try:
+            is_file = value.lower().endswith(".npy")
+            values[name] = read_file(value) if is_file else json.loads(value.lower())
+        except json.JSONDecodeError:
+            raise ValueError(
+                f"--input-value takes NAME=16000, NAME=[1,2] or NAME=FILE.npy, not {text!r}"
+            ) from None
+    return values
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,12 @@ class Report:
 
     @property
     def _shortfall(self) -> str:
+        worst = min(self.groups, key=lambda x: x.snr_db, default=None)
+        if worst and self.min_snr_db is not None and worst.snr_db < self.min_snr_db:
+            return (
+                f"min_snr_db={self.min_snr_db:g} is not reached: {worst.label} has "
+                f"{worst.snr_db:.1f} dB, and moving layers to the host does not help; ask for less"
+            )
         if self.min_snr_db is not None or self.overall_db >= POOR_DB:
             return ""
         return (

@@ -4,6 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from axfuse.ir.dialects.vision.coordinates import is_in_pixels
 from axfuse.runtime.datasets.labels import Instance
 from axfuse.runtime.evaluation import differences, metrics
 from axfuse.runtime.evaluation.metrics import TRUTH_FROM, Score
@@ -22,7 +25,6 @@ from axfuse.runtime.evaluation.report import Evaluation
 
 _MOST_POSES = 20
 """COCO's limit for each photo, where it allows 100 boxes or masks."""
-_FAR_OUTSIDE = 2
 
 
 class Scoring:
@@ -134,7 +136,8 @@ class Scoring:
     def _require_image_space(self, photos: Sequence[list[Record]]) -> None:
         for photo, observation in zip(photos, self._observed, strict=True):
             sure = (x["bbox"] for x in photo if x["score"] > TRUTH_FROM)
-            if any(max(box) > _FAR_OUTSIDE * max(observation.extent) for box in sure):
+            corners = (np.array([x, y, x + width, y + height]) for x, y, width, height in sure)
+            if any(is_in_pixels(box / (observation.extent * 2)) for box in corners):
                 raise ValueError(
                     "the pipeline's boxes are in the model's pixels, not in 0..1 of the photo; "
                     "put to_image_space before its ax_ step"

@@ -92,3 +92,5 @@ def test_from_the_command_line(tmp_path, capsys):
     assert axfuse("estimate", path) == 0
     assert "measured nothing on a board" in capsys.readouterr().out
     assert "'pcie' or 'm2'" in axfuse("estimate", path, "--board", "usb")
+    for setting in ("--target", "metis"), ("--plugin", "passes.py"), ("--precision", "int16"):
+        assert "only --board applies" in axfuse("estimate", tmp_path / "m.axm", *setting)

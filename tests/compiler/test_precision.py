@@ -2,6 +2,7 @@
 
 import warnings
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -91,6 +92,12 @@ def test_min_snr_is_reached_with_16_bits_first(goal, on_device):
     quantized, found = compiled(chain(), min_snr_db=goal)
     assert found > goal - 3
     assert (quantized.report.device_mac_share == 1) == on_device
+
+
+def test_the_report_warns_of_a_goal_that_is_not_reached():
+    report = compiled(chain(), min_snr_db=35)[0].report
+    assert not report.warning
+    assert "min_snr_db=200 is not reached" in replace(report, min_snr_db=200).warning
 
 
 @pytest.mark.parametrize(

@@ -200,3 +200,15 @@ def test_boxes_in_the_models_pixels_are_refused(images):
     found = op.DetectedObject(index=0, class_id=0, score=0.9, bbox=op.BBox(30, 20, 90, 60))
     with pytest.raises(ValueError, match="to_image_space"):
         runtime.evaluate(giving([[found]] * PHOTOS), images)
+
+
+def test_a_box_may_overhang_its_photo_but_not_be_in_pixels(images):
+    write_yolo(images, [[(0, 0.5, 0.5, 0.5, 0.5)]] * PHOTOS)
+
+    def scores(*boxes):
+        found = [op.DetectedObject(0, 0, 0.9 - 0.1 * i, op.BBox(*x)) for i, x in enumerate(boxes)]
+        return runtime.evaluate(giving([found] * PHOTOS), images).scores["model"]
+
+    assert scores((0.25, 0.25, 0.75, 0.75), (-1, 0, 2.5, 1))["mAP"] == pytest.approx(100)
+    with pytest.raises(ValueError, match="put to_image_space before"):
+        scores((30, 20, 90, 60))
