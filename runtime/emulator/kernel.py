@@ -59,6 +59,10 @@ class Task:
         top = self._span[0] + self._number * most
         return top, (self._span[1].minimum(height) - top).minimum(most)
 
+    def columns(self, width: int, unit: int = 1) -> tuple[Value, Value]:
+        """The first unit of a row that the task must compute, and the one to stop at."""
+        return self._span[2] // unit, (width + unit - 1 - self._span[3]) // unit
+
     def blocks(self, channels: int, width: int) -> Iterator[tuple[Value, int]]:
         """This task's blocks of output channels, by start and length. Threads may share a band."""
         for first, count in chunks(self._function, channels, width):
@@ -73,8 +77,9 @@ class Task:
         return Tensor(self._function.at(address, dtype), row, pixel)
 
     def array(self, dtype: DTypeLike) -> Pointer:
-        """The next operand, which is a constant or scratch."""
-        return self.tensor(dtype).origin
+        """The next operand, which is the same for each image of a batch."""
+        base, offset, *_ = (self._records[next(self._fields)] for _ in range(5))
+        return self._function.at(self._bases[base] + offset, dtype)
 
 
 class Kernel(ABC):
@@ -101,19 +106,20 @@ class Launch:
     rows: int = 0
     """The rows of the result in each band, if a band can be computed without the others."""
     span: View | None = None
-    """Two int64, read as the launch starts: the first row to compute, and the row to stop at."""
+    """Four int64, read as the launch starts: the first row to compute, the row to stop at, and how
+    many columns on the left and on the right it may leave out, or fill with anything."""
     result: graph.Value | None = None
     """The value of the program that it computes. The planner sets it."""
 
 
-EVERY_ROW = np.array([0, 2**62], np.int64)
+EVERY_ROW = np.array([0, 2**62, 0, 0], np.int64)
 """The span of a launch that has none."""
 
 
 def spans(count: int) -> tuple[Buffer, list[View]]:
     """A buffer that holds so many of `Launch.span`, and a view of each."""
-    table = Buffer(16 * count)
-    return table, [View(table, 16 * i) for i in range(count)]
+    table = Buffer(EVERY_ROW.nbytes * count)
+    return table, [View(table, EVERY_ROW.nbytes * i) for i in range(count)]
 
 
 def generate(f: Function, kernel: Kernel) -> None:

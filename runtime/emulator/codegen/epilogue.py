@@ -110,7 +110,9 @@ class Epilogue:
 
     def bind(self, f: Function, task: Task) -> "Writer":
         constants, tensors = task.array(np.float32), list(map(task.tensor, self.dtypes))
-        return Writer(f, self, constants, tensors, task.tensor(self.dtype))
+        return Writer(
+            f, self, constants, tensors, task.tensor(self.dtype), task.columns(self.width)
+        )
 
     def evaluate(self, inputs: Sequence[Value], constants: Sequence[Value]) -> Value:
         # A result that is known to fit has no NaN on its way.
@@ -136,6 +138,8 @@ class Writer:
     constants: Pointer
     tensors: Sequence[Tensor]
     result: Tensor
+    span: tuple[Value, Value]
+    """The columns that `write_sums` must cover."""
     width: Value | None = None
     """The pixels that `write` covers, if not a whole row."""
 
@@ -152,7 +156,7 @@ class Writer:
             channel = start + first
             readers = [partial(_at_channel, read, channel) for read in sums]
             run = self._run(row, channel)
-            _write_run(f, epilogue, length, readers, run, width, self.width is None)
+            _write_run(f, epilogue, length, readers, run, (0, width), self.width is None)
 
     def write_sums(self, row: Value, sums: "Sums", first: Value, count: int) -> None:
         """Like `write`, with code that layers share."""
@@ -161,7 +165,7 @@ class Writer:
         any_size = replace(epilogue, width=_power_below(width), channels=0, depths=depths)
         for start, length in _runs(f, count):
             run = self._run(row, first + start)
-            _write_sums(f, any_size, length, sums.skipping(start), run, f.index(epilogue.width))
+            _write_sums(f, any_size, length, sums.skipping(start), run, self.span)
 
     def _run(self, row: Value, channel: Value) -> "_Run":
         def line(x: Tensor, depth: int = 0) -> Line:
@@ -236,9 +240,9 @@ def _at_channel(read: Reader, channel: Value, column: Value, count: int) -> Valu
 
 @subroutine
 def _write_sums(
-    f: Function, epilogue: Epilogue, count: int, sums: Sums, run: _Run, width: Value
+    f: Function, epilogue: Epilogue, count: int, sums: Sums, run: _Run, span: tuple[Value, Value]
 ) -> None:
-    _write_run(f, epilogue, count, [partial(sums.read, f)], run, width, True)
+    _write_run(f, epilogue, count, [partial(sums.read, f)], run, span, True)
 
 
 def _write_run(
@@ -247,7 +251,7 @@ def _write_run(
     count: int,
     readers: Sequence[Callable[[Value, int], Value]],
     run: _Run,
-    width: Index,
+    span: tuple[Index, Index],
     fills_group: bool,
 ) -> None:
     """Works on groups of pixels. Those of the last group may be written more than once."""
@@ -259,12 +263,14 @@ def _write_run(
 
     table = (run.constants.at(k).load(count) for k in range(epilogue.constants))
     constants = [joined([x] * pixels) for x in table]
-    with f.loop(0, width, pixels) as first:
+    stop = f.index(span[1])
+    last_group = (stop - pixels).maximum(0)
+    with f.loop(span[0], stop, pixels) as first:
         if fills_group:
-            start = first.minimum(width - pixels)
+            start = first.minimum(last_group)
             columns = [start + i for i in range(pixels)]
         else:
-            columns = [first, *((first + i).minimum(width - 1) for i in range(1, pixels))]
+            columns = [first, *((first + i).minimum(stop - 1) for i in range(1, pixels))]
         inputs = [joined(read(column, count) for column in columns) for read in readers]
         for line, depth in zip(run.tensors, epilogue.depths, strict=True):
             inputs.append(joined(line.at(x).load(1 if depth == 1 else count) for x in columns))

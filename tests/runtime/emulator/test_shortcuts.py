@@ -83,18 +83,23 @@ def trunk(request):
     return segment, NativeSegment(segment, BEST), fresh_runs(segment)
 
 
-@settings(max_examples=40)
-@given(ends=st.tuples(*[st.integers(0, 203)] * 2).map(sorted), threads=st.integers(1, 4))
-def test_an_image_in_any_rows_of_the_border(trunk, ends, threads):
-    (segment, plain, run), (top, bottom) = trunk, ends
+def ends_within(size):
+    return st.tuples(*[st.integers(0, size)] * 2).map(sorted) | st.just((0, size))
+
+
+@settings(max_examples=60)
+@given(rows=ends_within(203), columns=ends_within(150), threads=st.integers(1, 4))
+def test_an_image_anywhere_in_the_border(trunk, rows, columns, threads):
+    (segment, plain, run), (top, bottom), (left, right) = trunk, rows, columns
     codes = np.full((1, 203, 150, 3), (5, -7, 100), np.int8)
-    image = codes[:, top:bottom, -1:] if threads == 2 else codes[:, top:bottom]
+    image = codes[:, top:bottom, left:right]
     image[...] = np.random.default_rng(top).integers(-128, 128, image.shape)
     buffer, spans = segment.inputs[0].pad(codes), []
     with spying(KeptBorder, "argument", spans):
         assert_same_bits(run(Shortcuts(Border((5, -7, 100))), buffer, threads), plain(buffer))
-    if top <= 101 < bottom:
-        assert tuple(spans[-1][0, :2]) == (max(0, top // 2 - 1), (bottom + 1) // 2)
+    if top <= 101 < bottom and left <= 75 < right:
+        skipped = (max(0, margin // 4 * 4 - 1) for margin in (left, 150 - right))
+        assert tuple(spans[-1][0]) == (max(0, top // 2 - 1), (bottom + 1) // 2, *skipped)
 
 
 @pytest.fixture(scope="module", params=[(np.int8, 21, 30), (np.int16, 21, 30), (np.int8, 19, 13)])
@@ -132,7 +137,7 @@ def test_heads_are_right_wherever_a_score_passes(head, share, threads):
     )
     assert_same_bits((joined[passing], branch[passing]), tuple(x[passing] for x in expected[:2]))
     assert_same_bits((joined[..., 5:], whole), (expected[0][..., 5:], expected[2]))
-    listed, dense = seen[-1][0].reshape(5, 2, 2)[..., 1].T > 0
+    listed, dense = seen[-1][0].reshape(5, 2, 4)[..., 1].T > 0
     assert (listed.all(), dense.all()) == (0 < share <= 0.003, share == 1) or 0.003 < share < 1
     assert (listed ^ dense).all() or not (share or listed.any() or dense.any())
 
@@ -178,7 +183,8 @@ def test_whole_pipelines_across_shapes_thresholds_and_threads(algo, task, tmp_pa
                     assert_same_rows(rows(result), rows(expected))
                     assert task == "detect" or np.array_equal(result[1], expected[1])
     assert any(x[0, 0] > 30 for x in spans), "no row was skipped"
-    assert any(x[0][1::4].any() for x in counts), "no layer ran on listed pixels"
+    assert any(x[0, 2] > 10 for x in spans), "no column was skipped"
+    assert any(x[0][1::8].any() for x in counts), "no layer ran on listed pixels"
 
 
 def test_explain_says_why_a_shortcut_is_not_taken(tmp_path):

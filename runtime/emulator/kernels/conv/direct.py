@@ -118,13 +118,15 @@ class Direct(Kernel):
         writer = self.finish.bind(f, task)
         words = self.runs * self.terms * tile.words
         stride, tiles = band.window.strides[1] * band.pixel.depth, band.columns // tile.pixels
+        start, stop = task.columns(band.window.output_size(band.source)[1], tile.pixels)
+        own_sums = sums + start * (tile.pixels * tile.channels)
         for first, count in task.blocks(self.finish.channels, tile.channels):
             block = weights + first * (words // tile.channels)
             with band.each_row(f, task) as (row, y):
-                corner, upcoming = pixels + band.corner(row, 0), None
+                corner, upcoming = pixels + band.corner(row, start * tile.pixels), None
                 if are_far(words // tile.channels * self.finish.channels, band):
                     part, step = ceil_div(words, band.rows), ceil_div(tile.words, band.rows * tiles)
                     upcoming = Upcoming(block + (row * part + words), 4 * step)
-                windows = Windows(corner, stride, tiles, self.terms, self.runs, offsets)
-                multiply_row(f, tile, windows, block, bias + first, sums, upcoming)
+                windows = Windows(corner, stride, stop - start, self.terms, self.runs, offsets)
+                multiply_row(f, tile, windows, block, bias + first, own_sums, upcoming)
                 writer.write_sums(y, StoredSums.at(sums, tile.channels), first, count)

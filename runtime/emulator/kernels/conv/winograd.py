@@ -123,13 +123,9 @@ class Winograd(Kernel):
         return self.transform.size**2
 
     @property
-    def across(self) -> int:
-        return self.band.columns // self.transform.side
-
-    @property
     def patches(self) -> int:
         """In a whole band."""
-        return self.band.rows // self.transform.side * self.across
+        return self.band.rows * self.band.columns // self.transform.side**2
 
     @property
     def terms(self) -> int:
@@ -145,18 +141,21 @@ class Winograd(Kernel):
         weights, bias, products, sums = (task.array(np.int32) for _ in range(4))
         writer = self.epilogue.bind(f, task)
         down, depth = (band.rows_of(task)[1] + (side - 1)) // side, band.pixel.depth
-        patches, transform = (down, f.index(self.across)), self.transform
+        start, stop = task.columns(self.epilogue.width, side)
+        patches, transform = (down, stop - start), self.transform
+        source = _Grid.of(pixels + band.corner(0, start * side), band.width, depth)
+        target = _Grid.of(sums + start * (side * tile.channels), band.columns, tile.channels)
         inputs = _Grid.of(planes, transform.size, self.plane(depth))
         outputs = _Grid.of(products, transform.size, self.plane(tile.channels))
         lanes = min(depth, 2 * f.isa.lanes)
-        _transform_inputs(f, transform, lanes, patches, _Grid.of(pixels, band.width, depth), inputs)
+        _transform_inputs(f, transform, lanes, patches, source, inputs)
         for first, count in task.blocks(self.epilogue.channels, tile.channels):
             block = weights + first * (len(transform.weights) ** 2 * self.terms)
-            self._multiply(f, down * self.across, inputs, block, outputs)
-            image = _Grid.of(sums, band.columns, tile.channels)
-            _transform_outputs(f, transform, patches, outputs, bias + first, image)
+            self._multiply(f, down * (stop - start), inputs, block, outputs)
+            _transform_outputs(f, transform, patches, outputs, bias + first, target)
             with band.each_row(f, task) as (row, y):
-                writer.write_sums(y, StoredSums.at(image.at(row, 0), tile.channels), first, count)
+                line = sums + row * (band.columns * tile.channels)
+                writer.write_sums(y, StoredSums.at(line, tile.channels), first, count)
 
     def _multiply(
         self, f: Function, patches: Value, inputs: "_Grid", weights: Pointer, outputs: "_Grid"
