@@ -77,9 +77,8 @@ class Task:
         return Tensor(self._function.at(address, dtype), row, pixel)
 
     def array(self, dtype: DTypeLike) -> Pointer:
-        """The next operand, which is the same for each image of a batch."""
-        base, offset, *_ = (self._records[next(self._fields)] for _ in range(5))
-        return self._function.at(self._bases[base] + offset, dtype)
+        """The next operand, where the kernel needs no strides."""
+        return self.tensor(dtype).origin
 
 
 class Kernel(ABC):
