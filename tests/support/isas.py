@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from axfuse.runtime.emulator.microkernels.dot import DOTS
+from axfuse.runtime.emulator.microkernels.narrowing import clamped
 from axfuse.runtime.emulator.run.executable import NativeSegment
 from axfuse.runtime.jit.isa import ISAS
 from support.guards import Guards, assert_same_bits, run_guarded, run_spaced
@@ -27,19 +28,32 @@ def simulated_dot(name):
             return word >> i * bits & 255
         return word << 32 - (i + 1) * bits >> 32 - bits
 
+    def products(x, w):
+        return [element(x, i, dot.activation) * element(w, i, dot.weight) for i in range(dot.group)]
+
+    def clamped_pairs(x, w):
+        a, b, c, d = products(x, w)
+        return [clamped(pair, np.int16) for pair in (a + b, c + d)]
+
     def multiply(total, x, w):
-        for i in range(dot.group):
-            total += element(x, i, dot.activation) * element(w, i, dot.weight)
-        return total
+        return sum((clamped_pairs if dot.pairs else products)(x, w), total)
+
+    def pairs(x, w):
+        low, high = clamped_pairs(x, w)
+        return (low & 0xFFFF | high << 16).view(np.int16)
 
     def square(total, x, w):
         for i in (0, 1):
             total = multiply(total, x.shuffle((i, i, i + 2, i + 2)), w.shuffle((i, i + 2) * 2))
         return total
 
-    wider = dot.wider and simulated_dot(dot.wider)
     DOTS[f"{name}-simulated"] = replace(
-        dot, instruction=multiply, wider=wider, square=dot.square and square
+        dot,
+        instruction=multiply,
+        wider=dot.wider and simulated_dot(dot.wider),
+        narrower=dot.narrower and simulated_dot(dot.narrower),
+        square=dot.square and square,
+        pairs=dot.pairs and pairs,
     )
     return f"{name}-simulated"
 

@@ -73,7 +73,10 @@ def conv(rng, depth, channels, window, others=(), depthwise=False, dtypes=(np.in
     spread = 8000 * gain * weight[0].size ** 0.5
     bias = rng.integers(-spread, spread, channels, np.int32 if gain == 1 else np.int64)
     finish = formula(rng, 1 + len(others), channels, spread, result, others)
-    return layers.Conv(weight, bias, codes(rng, depth, source), window, finish, depthwise)
+    zero_point = codes(rng, depth, source)
+    if zero_point[0] % 2:  # As after a ReLU.
+        zero_point = zero_point // 16 - 120 * reach(source)
+    return layers.Conv(weight, bias, zero_point, window, finish, depthwise)
 
 
 def window(rng, size):

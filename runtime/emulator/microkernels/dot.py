@@ -11,7 +11,7 @@ from axfuse.runtime.jit import Isa, Value
 
 @dataclass(frozen=True)
 class Dot:
-    """Multiplies the activations and weights that fill a lane, and adds them without saturating."""
+    """Multiplies the activations and weights that fill a lane, and adds them."""
 
     activation: type[np.integer]
     weight: type[np.integer]
@@ -20,6 +20,10 @@ class Dot:
     """If it multiplies bytes, the name of the same CPU's dot product of int16, if it has one."""
     square: Callable[[Value, Value, Value], Value] | None = None
     """If the CPU has it, the product of matrices that a `SquareTile` takes."""
+    narrower: str = ""
+    """If it multiplies int16, the name of the same CPU's dot product of bytes, which saturates."""
+    pairs: Callable[[Value, Value], Value] | None = None
+    """If it saturates, its first step: each pair of products, summed and clamped to int16."""
 
     @property
     def group(self) -> int:
@@ -47,6 +51,16 @@ def _vpmaddwd(total: Value, x: Value, w: Value) -> Value:
     return total + total.function.intrinsic(name, np.int32, total.lanes, *operands)
 
 
+def _vpmaddubsw(x: Value, w: Value) -> Value:
+    name = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}[x.lanes]
+    return x.function.intrinsic(name, np.int16, 2 * x.lanes, x.view(np.int8), w.view(np.int8))
+
+
+def _saturating(total: Value, x: Value, w: Value) -> Value:
+    pairs = _vpmaddubsw(x, w)
+    return _vpmaddwd(total, pairs, pairs.matched(1)[1])
+
+
 def _sdot(total: Value, x: Value, w: Value) -> Value:
     operands = total, w.view(np.int8), x.view(np.int8)
     return total.function.intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", np.int32, 4, *operands)
@@ -65,14 +79,16 @@ def _portable(total: Value, x: Value, w: Value) -> Value:
 
 
 _VNNI_BYTES = Dot(np.uint8, np.int8, partial(_vnni, "vpdpbusd"), "vnni16")
+_WIDENED = Dot(np.int16, np.int16, _vpmaddwd, narrower="saturating")
 
 DOTS = {
     "avx512vnni": _VNNI_BYTES,
     "avxvnni": _VNNI_BYTES,
     "vnni16": Dot(np.int16, np.int16, partial(_vnni, "vpdpwssd")),
-    # Without VNNI, the multiply of bytes saturates, so its operands are widened.
-    "avx512": Dot(np.int16, np.int16, _vpmaddwd),
-    "avx2": Dot(np.int16, np.int16, _vpmaddwd),
+    # Without VNNI, the multiply of bytes saturates, so as a rule its operands are widened.
+    "avx512": _WIDENED,
+    "avx2": _WIDENED,
+    "saturating": Dot(np.uint8, np.int8, _saturating, pairs=_vpmaddubsw),
     "neoni8mm": Dot(np.int8, np.int8, _sdot, square=_smmla),
     "neondot": Dot(np.int8, np.int8, _sdot),
     "generic": Dot(np.int16, np.int16, _portable),

@@ -13,6 +13,7 @@ from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, 
 from axfuse.runtime.emulator.codegen.bands import WORD, Band, PixelFormat
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue, StoredSums, SumsWriter
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
+from axfuse.runtime.emulator.kernels.conv.spills import Spills, with_bytes
 from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.emulator.microkernels.rows import Upcoming, Windows, multiply_row
 from axfuse.runtime.emulator.microkernels.squares import SquareTile
@@ -61,6 +62,7 @@ def finishing(
     isa: Isa, conv: Conv, source: View, finish: Finish, finish_operands: Sequence[View]
 ) -> Launch:
     """Hands the convolution's sums to `finish`, whatever its formula."""
+    isa = with_bytes(isa, conv)
     dot, channels = dot_of(isa), finish.channels
     width = conv.window.output_size(source.size)[1]
     tile = (SquareTile if dot.square else Tile).covering(isa, width, channels)
@@ -71,6 +73,7 @@ def finishing(
     runs = zero_padded(runs, round_up(runs.shape[2], tile.group))
     operands = (
         *band.operands(source, conv.zero_point),
+        *(Spills.operands(conv, band, isa) if dot.pairs else ()),
         constant(offsets),
         constant(tile.pack(runs.reshape(channels, -1))),
         folded_bias(conv, dot.shift, round_up(channels, tile.channels)),
@@ -113,7 +116,9 @@ class Direct(Kernel):
 
     def emit(self, f: Function, task: Task) -> None:
         band, tile = self.band, self.tile
-        pixels, offsets = band.fill(f, task), task.array(np.int64)
+        pixels = band.fill(f, task)
+        spills = Spills.of(f, task, tile, band, pixels) if dot_of(tile.isa).pairs else None
+        offsets = task.array(np.int64)
         weights, bias, sums = (task.array(np.int32) for _ in range(3))
         writer = self.finish.bind(f, task)
         words = self.runs * self.terms * tile.words
@@ -129,4 +134,6 @@ class Direct(Kernel):
                     upcoming = Upcoming(block + (row * part + words), 4 * step)
                 windows = Windows(corner, stride, stop - start, self.terms, self.runs, offsets)
                 multiply_row(f, tile, windows, block, bias + first, own_sums, upcoming)
+                if spills:
+                    spills.add(f, row, block, sums)
                 writer.write_sums(y, StoredSums.at(sums, tile.channels), first, count)

@@ -1,0 +1,144 @@
+"""Exact 1x1 convolutions on a dot product of bytes that saturates.
+
+Without VNNI, that dot product is a quarter faster than the one of int16, but it clamps the sum of
+each two products. Only large weights times large activations reach the clamp, and after a ReLU or
+a SiLU those are rare. So each band is scanned for the words that might. Half of such a word is
+spilled to a list and multiplied apart, which leaves no two products to add.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from axfuse.ir.dialects.device.layers import Conv
+from axfuse.ir.dialects.tensor.windows import Window
+from axfuse.ir.types import Array
+from axfuse.runtime.emulator.buffers import View, constant, round_up, scratch, zero_padded
+from axfuse.runtime.emulator.codegen.bands import WORD, Band
+from axfuse.runtime.emulator.kernel import Task
+from axfuse.runtime.emulator.microkernels.dot import dot_of
+from axfuse.runtime.emulator.microkernels.tiles import Tile
+from axfuse.runtime.jit import Function, Isa, Pointer, Value, chunks, subroutine, subvector
+
+CLAMP = 2**15 - 1
+
+MIN_CHANNELS = 32
+"""With fewer inputs or outputs, the scan costs what the bytes save."""
+
+USUAL_REACH, MOST_SPILLED = 64, 0.05
+"""Bytes are used if codes this far above their zero points spill at most this share of pairs."""
+
+_ODD_BYTES = -0x00FF0100
+
+
+def with_bytes(isa: Isa, conv: Conv) -> Isa:
+    """The same vectors under the name of the saturating dot product, if that should be faster."""
+    channels, _, _, depth = conv.weight.shape
+    name = dot_of(isa).narrower
+    if not name or conv.window != Window((1, 1)) or min(channels, depth) < MIN_CHANNELS:
+        return isa
+    usual = zero_padded(conv.zero_point + np.int32(128 + USUAL_REACH), round_up(depth, 2))
+    sums = (_risky_weights(conv) * usual).reshape(-1, 2).sum(axis=1)
+    return replace(isa, name=name) if np.mean(sums >= CLAMP) <= MOST_SPILLED else isa
+
+
+def _risky_weights(conv: Conv) -> Array:
+    """For each input channel, its largest weight in any pair that can reach the clamp."""
+    weight = zero_padded(conv.weight[:, 0, 0], round_up(conv.weight.shape[3], 2))
+    halves = weight[:, 0::2].astype(np.int16), weight[:, 1::2].astype(np.int16)
+    is_risky = np.abs(halves[0] + halves[1]) > CLAMP // 255
+    return np.stack([(np.abs(x) * is_risky).max(axis=0) for x in halves], axis=1).ravel()
+
+
+class Spills(NamedTuple):
+    """One band's list. An entry is three int32: a column, a term, and the half of its word."""
+
+    tile: Tile
+    entries: Pointer
+    ends: Pointer
+    """Where the entries of each row start, and then where the last ones end."""
+
+    @staticmethod
+    def operands(conv: Conv, band: Band, isa: Isa) -> list[View]:
+        depth = band.pixel.depth
+        risky = zero_padded(_risky_weights(conv), round_up(depth, WORD * isa.lanes))
+        entries = scratch(np.int32, 3 * band.rows * band.columns * depth // WORD)
+        return [constant(risky.astype(np.int8)), entries, scratch(np.int64, band.rows + 1)]
+
+    @classmethod
+    def of(cls, f: Function, task: Task, tile: Tile, band: Band, pixels: Pointer) -> "Spills":
+        """Consume what `operands` listed, and take the spills out of the packed `pixels`."""
+        risky, entries, ends = task.array(np.int32), task.array(np.int32), task.array(np.int64)
+        rows = band.rows_of(task)[1], f.index(band.width)
+        words, columns = pixels.view(np.int32), task.columns(band.source[1])
+        _scan(f, tile.isa, band.pixel.depth // WORD, words, rows, columns, risky, entries, ends)
+        return cls(tile, entries, ends)
+
+    def add(self, f: Function, row: Value, weights: Pointer, sums: Pointer) -> None:
+        """Add a row's spills to its `sums` for one block of output channels."""
+        start, stop = self.ends[row], self.ends[row + 1]
+        with f.when(start < stop):
+            _add(f, replace(self.tile, pixels=1), self.entries, start, stop, weights, sums)
+
+
+@subroutine
+def _scan(
+    f: Function,
+    isa: Isa,
+    terms: int,
+    words: Pointer,
+    rows: tuple[Value, Value],
+    columns: tuple[Value, Value],
+    risky: Pointer,
+    entries: Pointer,
+    ends: Pointer,
+) -> None:
+    (height, width), pairs, end = rows, dot_of(isa).pairs, f.variable(f.index(0))
+    assert pairs
+
+    def reaching(pixel: Pointer, first: Value, count: int) -> Value:
+        """A bound on the sum of each pair. Lanes past `count` meet zeros."""
+        x = subvector((pixel + first).load(count), 0, isa.lanes)
+        return pairs(x, (risky + first).load(isa.lanes))
+
+    ends[0] = 0
+    with f.loop(height) as row:
+        with f.loop(*columns) as column:
+            pixel = words + (row * width + column) * terms
+            largest = f.variable(f.constant(0, np.int16, 2 * isa.lanes))
+            for first, count in chunks(f, terms, isa.lanes):
+                largest.value = largest.value.maximum(reaching(pixel, first, count))
+            with f.when(largest.value.equals(CLAMP).any()):
+                for first, count in chunks(f, terms, isa.lanes):
+                    hits = reaching(pixel, first, count).equals(CLAMP).astype(np.int16)
+                    for lane in _true_lanes(f, hits.view(np.int32).differs(0)):
+                        term, entry = first + lane, entries + end.value
+                        entry[0], entry[1] = column.astype(np.int32), term.astype(np.int32)
+                        entry[2], pixel[term] = pixel[term] & _ODD_BYTES, pixel[term] & ~_ODD_BYTES
+                        end.value += 3
+        ends[row + 1] = end.value
+
+
+def _true_lanes(f: Function, conditions: Value) -> Iterator[Value]:
+    left = f.variable(conditions.bits())
+    with f.repeat_while(lambda: left.value.differs(0)):
+        yield f.intrinsic("llvm.cttz.i64", np.int64, 1, left.value, f.constant(True, np.bool_))
+        left.value &= left.value - 1
+
+
+@subroutine
+def _add(
+    f: Function,
+    tile: Tile,
+    entries: Pointer,
+    start: Value,
+    stop: Value,
+    weights: Pointer,
+    sums: Pointer,
+) -> None:
+    with f.loop(start, stop, 3) as i:
+        column, term = f.index(entries[i]), f.index(entries[i + 1])
+        own = sums + column * tile.channels
+        tile.multiply(f, [(entries + (i + 2), weights + term * tile.words)], 0, own, own)
