@@ -13,7 +13,7 @@ import numpy as np
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
-from axfuse.runtime.emulator.codegen.epilogue import Epilogue, Line
+from axfuse.runtime.emulator.codegen.epilogue import Epilogue, Line, StoredSums
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task, Tensor
 from axfuse.runtime.emulator.kernels.conv.direct import epilogue_of, folded_bias
 from axfuse.runtime.emulator.microkernels.columns import interleaved
@@ -25,7 +25,6 @@ from axfuse.runtime.jit import (
     Pointer,
     Value,
     chunks,
-    concatenate,
     counted,
     subroutine,
     subvector,
@@ -33,6 +32,9 @@ from axfuse.runtime.jit import (
 
 VECTORS = 4
 """The vectors in a block of channels."""
+
+PIXELS = 4
+"""So many neighbours are summed at once, and share their loads."""
 
 UNROLLED_TAPS = 7
 
@@ -56,39 +58,19 @@ def lower_depthwise(isa: Isa, conv: Conv, inputs: Sequence[View], result: View) 
         scratch(np.int32, lines * kernel.line_width * block),
         constant(words.astype(dot.weight)),
         folded_bias(conv, dot.shift, depth),
+        scratch(np.int32, width * block),
         *epilogue_operands,
     )
     return Launch(kernel, ceil_div(height, rows), operands, ceil_div(channels, block), rows=rows)
 
 
-class _Sums(NamedTuple):
-    """Convolves the lines as the epilogue reads them."""
+class _Taps(NamedTuple):
+    """A window over the lines."""
 
-    lines: Line
-    pitch: int
-    """The words of a pixel in a line."""
-    weights: Line
-    bias: Pointer
-    taps: tuple[int, int]
-    """The lines, and the columns of the window."""
+    lines: int
+    columns: int
     stride: int
     dilation: int
-
-    def skipping(self, channels: Value) -> "_Sums":
-        lines, weights = (Line(x.origin + channels, x.pitch) for x in (self.lines, self.weights))
-        return self._replace(lines=lines, weights=weights, bias=self.bias + channels)
-
-    def read(self, f: Function, column: Value, count: int) -> Value:
-        dot, lanes, (height, width) = dot_of(f.isa), f.isa.lanes, self.taps
-        starts = range(0, count, lanes)
-        totals = [f.variable((self.bias + start).load(lanes)) for start in starts]
-        for i in counted(f, height, unroll=2):
-            for j in counted(f, width, UNROLLED_TAPS):
-                words = self.lines.at(i) + (column * self.stride + j * self.dilation) * self.pitch
-                for start, total in zip(starts, totals, strict=True):
-                    operands = (x + start for x in (words, self.weights.at(i * width + j)))
-                    total.value = dot(total.value, *(x.load(lanes) for x in operands))
-        return concatenate([total.value for total in totals])
 
 
 @dataclass(frozen=True)
@@ -105,25 +87,22 @@ class Depthwise(Kernel):
 
     def emit(self, f: Function, task: Task) -> None:
         source, padding = task.tensor(), task.array(np.int8)
-        lines, weights, bias = (task.array(np.int32) for _ in range(3))
+        lines, weights, bias, sums = (task.array(np.int32) for _ in range(4))
         writer = self.epilogue.bind(f, task)
         height, channels = self.window.output_size(self.source)[0], self.source[2]
         window, (top, rows) = self.window, task.rows(self.rows, height)
+        lines_down = ceil_div(window.kernel[0], dot_of(f.isa).group)
+        taps = _Taps(lines_down, window.kernel[1], window.strides[1], window.dilations[1])
+        pixels = min(PIXELS, self.epilogue.width)
         with f.loop(top, top + rows) as y:
             for first, count in task.blocks(channels, VECTORS * f.isa.lanes):
                 pitch = round_up(count, f.isa.lanes)
-                block = Tensor(source.origin + first, source.row_stride, source.pixel_stride)
+                block = source._replace(origin=source.origin + first)
                 self._fill(f, block, padding + first, y, count, lines)
-                sums = _Sums(
-                    Line(lines, f.index(self.line_width * pitch)),
-                    pitch,
-                    Line(weights + first, f.index(round_up(channels, f.isa.lanes))),
-                    bias + first,
-                    (ceil_div(window.kernel[0], dot_of(f.isa).group), window.kernel[1]),
-                    window.strides[1],
-                    window.dilations[1],
-                )
-                writer.write_sums(y, sums, first, count)
+                line = Line(lines, f.index(self.line_width * pitch))
+                own = Line(weights + first, f.index(round_up(channels, f.isa.lanes)))
+                _convolve(f, taps, pixels, pitch, line, own, bias + first, writer.span, sums)
+                writer.write_sums(y, StoredSums.at(sums, pitch), first, count)
 
     def _fill(
         self, f: Function, source: Tensor, padding: Pointer, y: Value, count: int, lines: Pointer
@@ -164,3 +143,31 @@ def _interleave(
             for i in range(ceil_div(size, lanes)):
                 word = (words[i].view(dot.activation) ^ dot.shift).view(np.int32)
                 line[x * round_up(count, lanes) + (start + i * lanes)] = word
+
+
+@subroutine
+def _convolve(
+    f: Function,
+    taps: _Taps,
+    pixels: int,
+    pitch: int,
+    lines: Line,
+    weights: Line,
+    bias: Pointer,
+    span: tuple[Value, Value],
+    sums: Pointer,
+) -> None:
+    """Write `sums` as (pixel, channel). A pixel has `pitch` words, there and in a line."""
+    dot, lanes, last = dot_of(f.isa), f.isa.lanes, (span[1] - pixels).maximum(0)
+    with f.loop(*span, pixels) as first, f.loop(0, pitch, lanes) as channel:
+        start = first.minimum(last)
+        totals = [f.variable((bias + channel).load(lanes)) for _ in range(pixels)]
+        for i in counted(f, taps.lines, unroll=3):
+            line = lines.at(i) + (start * (taps.stride * pitch) + channel)
+            for j in counted(f, taps.columns, UNROLLED_TAPS):
+                weight = (weights.at(i * taps.columns + j) + channel).load(lanes)
+                for pixel, total in enumerate(totals):
+                    words = line + (j * taps.dilation + pixel * taps.stride) * pitch
+                    total.value = dot(total.value, words.load(lanes), weight)
+        for pixel, total in enumerate(totals):
+            sums[(start + pixel) * pitch + channel] = total.value
