@@ -16,7 +16,7 @@ import numpy as np
 from axfuse.ir.dialects.device.boundary import DeviceSegment
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.runtime import op
-from axfuse.runtime.emulator.buffers import Constant, aligned
+from axfuse.runtime.emulator.buffers import Buffer, Constant, aligned
 from axfuse.runtime.emulator.kernel import EVERY_ROW, Launch, generate
 from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.emulator.plan.allocation import share_memory
@@ -76,26 +76,24 @@ def _runners(launches: Sequence[Launch], isa: Isa) -> Iterator[Callable[[], obje
     offsets, size = share_memory(uses)
     arena = aligned(size)
     arena[:] = np.random.default_rng(0).integers(-128, 128, size, np.int8)
+
+    def start(x: Buffer) -> int:
+        return address_of(x.data) if isinstance(x, Constant) else address_of(arena) + offsets[x]
+
     for launch in launches:
-        records = [
-            (0, address_of(x.buffer.data) + x.offset, *x.strides)
-            if isinstance(x.buffer, Constant)
-            else (1, offsets[x.buffer] + x.offset, *x.strides)
-            for x in launch.operands
-        ]
+        operands = np.array([(start(x.buffer) + x.offset, *x.strides[1:]) for x in launch.operands])
         kernel = native(generate, isa, launch.kernel).address
         yield native(_run_launch, isa).bind(
-            kernel, launch.bands, launch.blocks, arena, np.array(records, np.int64), EVERY_ROW
+            kernel, launch.bands, launch.blocks, operands, EVERY_ROW, arena
         )
 
 
 def _run_launch(f: Function) -> None:
     kernel, bands, blocks = (f.scalar(np.int64) for _ in range(3))
-    arena, records, span = f.pointer(np.int8), f.pointer(np.int64), f.pointer(np.int64)
-    bases = f.local(np.int64, 2)
-    bases[0], bases[1] = 0, arena.address
+    operands, span = f.pointer(np.int64), f.pointer(np.int64)
+    f.pointer(np.int8)  # The arena, which binding keeps alive.
     with f.loop(bands) as band:
-        f.call(kernel, bases, records, f.index(0), band, f.index(0), blocks, span)
+        f.call(kernel, operands, band, f.index(0), blocks, span)
 
 
 def _multiply(f: Function) -> None:

@@ -37,17 +37,16 @@ class Tensor(NamedTuple):
 class Task:
     """One call of a kernel, which computes one band of rows of one image.
 
-    The tasks of a launch are independent. Each operand is a record of five numbers: the index of
-    a base address, an offset from it, and three strides. A kernel takes its operands in order.
+    The tasks of a launch are independent. A kernel takes its operands in order. Each is three
+    numbers: its address in this image, and the strides of its rows and its pixels.
     """
 
     def __init__(self, f: Function) -> None:
         self._function = f
-        self._bases, self._records = f.pointer(np.int64), f.pointer(np.int64)
-        self._image, self._number = f.scalar(np.int64), f.scalar(np.int64)
+        self._operands, self._number = f.pointer(np.int64), f.scalar(np.int64)
         self._first_block, self._stop_block = f.scalar(np.int64), f.scalar(np.int64)
         self._span = f.pointer(np.int64)
-        self._fields = itertools.count()
+        self._starts = itertools.count(0, 3)
 
     @property
     def band(self) -> Value:
@@ -72,13 +71,13 @@ class Task:
 
     def tensor(self, dtype: DTypeLike = np.int8) -> Tensor:
         """The next operand."""
-        base, offset, image, row, pixel = (self._records[next(self._fields)] for _ in range(5))
-        address = self._bases[base] + offset + image * self._image
+        start = next(self._starts)
+        address, row, pixel = (self._operands[start + i] for i in range(3))
         return Tensor(self._function.at(address, dtype), row, pixel)
 
     def array(self, dtype: DTypeLike) -> Pointer:
         """The next operand, where the kernel needs no strides."""
-        return self.tensor(dtype).origin
+        return self._function.at(self._operands[next(self._starts)], dtype)
 
 
 class Kernel(ABC):

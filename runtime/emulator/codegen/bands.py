@@ -7,7 +7,7 @@ need no padding of their own.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -32,7 +32,7 @@ BAND_BYTES = 32 * 1024
 WORD = 4
 """The bytes in a lane."""
 
-OVERHANG = 2 * WORD
+OVERHANG = 16 * WORD
 """A kernel may read this many elements past a band's last pixel."""
 
 
@@ -140,13 +140,19 @@ class Band:
         copied = min(self.source[1], self.width - left)
         (first, count), stride = self.rows_of(task), self.window.strides[0]
         last = (count + (row_unit - 1)) // row_unit * row_unit - 1
-        # Layers of any width share the code that copies pixel by pixel.
-        is_run = self.pitch and self.pixel.depth % self.pixel.lanes(f)
-        copier = _Copier(self.pixel, self.source[2], *((self.pitch, copied) if is_run else (0, 0)))
+        copier, parts = self._copier(f, copied)
         rows = first * stride - top, last * stride + self.window.span(0), f.index(self.source[0])
         columns = f.index(left), f.index(copied), f.index(self.width)
-        _fill(f, copier, source, rows, columns, padding, band)
+        _fill(f, copier, parts, source, rows, columns, padding, band)
         return band
+
+    def _copier(self, f: Function, pixels: int) -> tuple["_Copier", Index]:
+        """With the parts that it takes a pixel in. It suits as many layers as it can at no cost."""
+        depth, lanes = self.pixel.depth, self.pixel.lanes(f)
+        if depth % (part := 4 * lanes) == 0 and depth == self.source[2]:
+            return _Copier(replace(self.pixel, depth=part), part), f.index(depth // part)
+        run = (self.pitch, pixels) if self.pitch and depth % lanes else ()
+        return _Copier(self.pixel, self.source[2], *run), 1
 
 
 class _Copier(NamedTuple):
@@ -154,10 +160,10 @@ class _Copier(NamedTuple):
 
     pixel: PixelFormat
     channels: int
-    pitch: int
-    pixels: int
+    pitch: int = 0
+    pixels: int = 0
 
-    def copy(self, f: Function, source: Tensor, line: Pointer, pixels: Value) -> None:
+    def copy(self, f: Function, source: Tensor, line: Pointer, pixels: Value, parts: Index) -> None:
         depth, pitch = self.pixel.depth, self.pitch
         if pitch == depth:
             self._convert(f, source.origin, line, self.pixels * depth, self.pixels * depth)
@@ -170,7 +176,9 @@ class _Copier(NamedTuple):
                 )
         else:
             with f.loop(pixels) as column:
-                self._convert(f, source.pixel(column), line + column * depth, self.channels, depth)
+                for part in counted(f, parts):
+                    to = line + (column * parts + part) * depth
+                    self._convert(f, source.pixel(column) + part * depth, to, self.channels, depth)
 
     def _convert(self, f: Function, codes: Pointer, to: Pointer, size: int, padded: int) -> None:
         lanes = self.pixel.lanes(f)
@@ -184,23 +192,27 @@ class _Copier(NamedTuple):
 def _fill(
     f: Function,
     copier: _Copier,
+    parts: Index,
     source: Tensor,
     rows: tuple[Value, Value, Value],
     columns: tuple[Value, Value, Value],
     padding: Pointer,
     band: Pointer,
 ) -> None:
-    (first, count, height), (left, copied, width), depth = rows, columns, copier.pixel.depth
+    (first, count, height), (left, copied, width), size = rows, columns, copier.pixel.depth
+    depth = parts * size
 
     def pad(line: Pointer, start: Index, stop: Value) -> None:
         with f.loop(start, stop) as column:
-            for channel, lanes in chunks(f, depth, copier.pixel.lanes(f)):
-                line[column * depth + channel] = (padding + channel).load(lanes)
+            for part in counted(f, parts):
+                for channel, lanes in chunks(f, size, copier.pixel.lanes(f)):
+                    place = part * size + channel
+                    line[column * depth + place] = (padding + place).load(lanes)
 
     with f.loop(count) as row:
         line, y = band + row * width * depth, first + row
         inside = (y >= 0) & (y < height)
         pad(line, 0, inside.where(left, width))
         with f.when(inside):
-            copier.copy(f, source.row(y), line + left * depth, copied)
+            copier.copy(f, source.row(y), line + left * depth, copied, parts)
             pad(line, left + copied, width)

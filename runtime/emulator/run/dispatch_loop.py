@@ -33,6 +33,7 @@ class Entry(NamedTuple):
     blocks: int
     record: int
     """Where the records of its operands start."""
+    operands: int
     rows: int
     span_base: int
     span_offset: int
@@ -43,21 +44,27 @@ def counters(phases: int, workers: int) -> NDArray[np.int64]:
     return np.zeros((1 + workers, phases + _PADDING), np.int64)
 
 
-def dispatch(f: Function) -> None:
-    """Returns `phases` when this worker is done, or else the phase whose barrier timed out."""
+def dispatch(f: Function, most_operands: int) -> None:
+    """Returns `phases` when this worker is done, or else the phase whose barrier timed out.
+
+    An operand's record is five numbers: the index of a base address, an offset, and three strides.
+    """
     launches, count, records = f.pointer(np.int64), f.scalar(np.int64), f.pointer(np.int64)
     phases, thread_limit = f.scalar(np.int64), f.pointer(np.int64)
     finished, bases = f.pointer(np.int64), f.pointer(np.int64)
     own, workers, first_phase = (f.scalar(np.int64) for _ in range(3))
     position, stop = f.variable(first_phase), f.variable(phases)
+    operands = f.local(np.int64, 3 * most_operands)
     with f.repeat_while(lambda: position.value < stop.value):
         phase = position.value
         entry = launches + phase % count * len(Entry._fields)
-        kernel, bands, blocks, record, rows, base, offset = (
+        kernel, bands, blocks, record, operand_count, rows, base, offset = (
             entry[field] for field in range(len(Entry._fields))
         )
         image, span = phase // count, f.at(bases[base] + offset, np.int64)
         bands = ((span[1] - span[0] + rows - 1) // rows).minimum(bands).maximum(0)
+        with f.loop((bands > 0).where(operand_count, 0)) as i:
+            _locate(records + (record + 5 * i), bases, image, operands + 3 * i)
         with f.loop(workers) as distance:
             worker = (own + distance) % workers
             claims = finished + (worker + 1) * (phases + _PADDING) + phase
@@ -68,7 +75,7 @@ def dispatch(f: Function) -> None:
                     (end - band * blocks).minimum(blocks),
                 )
                 with f.when(first < last):
-                    f.call(kernel, bases, records + record, image, band, first, last, span)
+                    f.call(kernel, operands, band, first, last, span)
                     (finished + phase).atomic_add(last - first)
         complete = _spin_until(f, finished + phase, bands * blocks)
         stop.value = complete.where(phases, phase)
@@ -76,6 +83,11 @@ def dispatch(f: Function) -> None:
         with f.when(own >= thread_limit.atomic_load()):  # Free this thread for another call.
             position.value = phases
     f.returns(position.value)
+
+
+def _locate(record: Pointer, bases: Pointer, image: Value, operand: Pointer) -> None:
+    base, offset, image_stride, operand[1], operand[2] = (record[i] for i in range(5))
+    operand[0] = bases[base] + offset + image * image_stride
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from axfuse.ir.dialects.device.boundary import DeviceSegment, TensorInfo
 from axfuse.ir.interpreter import as_result
 from axfuse.ir.types import Array, Codes, TensorType
-from axfuse.runtime.emulator.buffers import View, aligned
+from axfuse.runtime.emulator.buffers import View, aligned, round_up
 from axfuse.runtime.emulator.kernel import EVERY_ROW, generate
 from axfuse.runtime.emulator.plan.allocation import ABSOLUTE, allocate
 from axfuse.runtime.emulator.plan.schedule import Schedule, lower
@@ -45,11 +45,14 @@ class NativeSegment:
         for x in schedule.launches:
             code = native(generate, isa, x.kernel).address
             span = address(x.span) if x.span else (ABSOLUTE, address_of(EVERY_ROW))
-            launches.append(Entry(code, x.bands, x.blocks, len(records), x.rows or 1, *span))
+            launches.append(
+                Entry(code, x.bands, x.blocks, len(records), len(x.operands), x.rows or 1, *span)
+            )
             for view in x.operands:
                 records += (*address(view), *view.strides)
         self._launches, self._records = np.array(launches, np.int64), np.array(records, np.int64)
-        self._dispatch = native(dispatch, isa)
+        most_operands = max(launch.operands for launch in launches)
+        self._dispatch = native(dispatch, isa, round_up(most_operands, 64))
         self._phases = len(launches) * segment.inputs[0].shape[0]
         max_tasks = max(launch.bands * launch.blocks for launch in schedule.launches)
         self._max_threads = max(1, min(schedule.cost // WORK_PER_THREAD, max_tasks))

@@ -20,7 +20,7 @@ from axfuse.runtime.emulator.codegen.bands import WORD, Band
 from axfuse.runtime.emulator.kernel import Task
 from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.emulator.microkernels.tiles import Tile
-from axfuse.runtime.jit import Function, Isa, Pointer, Value, chunks, subroutine, subvector
+from axfuse.runtime.jit import Function, Index, Isa, Pointer, Value, counted, subroutine
 
 CLAMP = 2**15 - 1
 
@@ -30,6 +30,7 @@ MIN_CHANNELS = 32
 USUAL_REACH, MOST_SPILLED = 64, 0.05
 """Bytes are used if codes this far above their zero points spill at most this share of pairs."""
 
+_UNROLLED = 2
 _ODD_BYTES = -0x00FF0100
 
 
@@ -73,7 +74,10 @@ class Spills(NamedTuple):
         risky, entries, ends = task.array(np.int32), task.array(np.int32), task.array(np.int64)
         rows = band.rows_of(task)[1], f.index(band.width)
         words, columns = pixels.view(np.int32), task.columns(band.source[1])
-        _scan(f, tile.isa, band.pixel.depth // WORD, words, rows, columns, risky, entries, ends)
+        terms: Index = band.pixel.depth // WORD
+        # Deep layers share their code. In shallow ones, a loop would double the scan's time.
+        terms = f.index(terms) if terms > _UNROLLED * tile.isa.lanes else terms
+        _scan(f, tile.isa, terms, words, rows, columns, risky, entries, ends)
         return cls(tile, entries, ends)
 
     def add(self, f: Function, row: Value, weights: Pointer, sums: Pointer) -> None:
@@ -87,7 +91,7 @@ class Spills(NamedTuple):
 def _scan(
     f: Function,
     isa: Isa,
-    terms: int,
+    terms: Index,
     words: Pointer,
     rows: tuple[Value, Value],
     columns: tuple[Value, Value],
@@ -98,22 +102,23 @@ def _scan(
     (height, width), pairs, end = rows, dot_of(isa).pairs, f.variable(f.index(0))
     assert pairs
 
-    def reaching(pixel: Pointer, first: Value, count: int) -> Value:
-        """A bound on the sum of each pair. Lanes past `count` meet zeros."""
-        x = subvector((pixel + first).load(count), 0, isa.lanes)
-        return pairs(x, (risky + first).load(isa.lanes))
+    def bounds(pixel: Pointer) -> Iterator[tuple[Value, Value]]:
+        """On each pair's sum. Where the last vector overhangs the pixel, it meets zeros."""
+        for vector in counted(f, (terms + isa.lanes - 1) // isa.lanes, _UNROLLED):
+            first = vector * isa.lanes
+            yield first, pairs(*((x + first).load(isa.lanes) for x in (pixel, risky)))
 
     ends[0] = 0
     with f.loop(height) as row:
         with f.loop(*columns) as column:
             pixel = words + (row * width + column) * terms
             largest = f.variable(f.constant(0, np.int16, 2 * isa.lanes))
-            for first, count in chunks(f, terms, isa.lanes):
-                largest.value = largest.value.maximum(reaching(pixel, first, count))
+            for _, bound in bounds(pixel):
+                largest.value = largest.value.maximum(bound)
             with f.when(largest.value.equals(CLAMP).any()):
-                for first, count in chunks(f, terms, isa.lanes):
-                    hits = reaching(pixel, first, count).equals(CLAMP).astype(np.int16)
-                    for lane in _true_lanes(f, hits.view(np.int32).differs(0)):
+                for first, bound in bounds(pixel):
+                    hits = bound.equals(CLAMP).astype(np.int16).view(np.int32)
+                    for lane in _true_lanes(f, hits.differs(0)):
                         term, entry = first + lane, entries + end.value
                         entry[0], entry[1] = column.astype(np.int32), term.astype(np.int32)
                         entry[2], pixel[term] = pixel[term] & _ODD_BYTES, pixel[term] & ~_ODD_BYTES
