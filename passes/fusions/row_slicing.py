@@ -308,7 +308,10 @@ def _divmod(numbers: Array, divisor: int) -> tuple[Array, Array]:
 def _distinct(lines: Array) -> tuple[Array, Array]:
     """The distinct lines, and each line's index among them."""
     _, first, place = np.unique(lines[:, 0], return_index=True, return_inverse=True)
-    if len(first) < len(lines) and (differing := (lines[first][place] != lines).any(axis=0)).any():
+    differing = np.zeros(lines.shape[1], bool)
+    for repeat in np.flatnonzero(first[place] != np.arange(len(lines))):
+        differing |= lines[repeat] != lines[first[place[repeat]]]
+    if differing.any():
         raise _Diverging(differing)
     in_order = np.array_equal(first, np.arange(len(lines)))
     return lines if in_order else lines[first], place

@@ -12,6 +12,7 @@ import operator
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,7 @@ ROUNDER = 1.5 * 2**23
 """Adding this rounds a small float32 to an integer, which lands in the mantissa's low bits."""
 
 
+@cache
 def llvm_type(dtype: np.dtype[Any], lanes: int = 1) -> str:
     if dtype.kind == "f":
         element = {4: "float", 8: "double"}[dtype.itemsize]
@@ -249,7 +251,7 @@ class Pointer:
         if isinstance(offset, int) and offset == 0:
             return self
         step = f"getelementptr {llvm_type(self.dtype)}, {self}, {self.function.index(offset)}"
-        return replace(self, text=self.function.assign(step))
+        return Pointer(self.function, self.function.assign(step), self.dtype)
 
     def __getitem__(self, offset: Index) -> Value:
         return (self + offset).load()

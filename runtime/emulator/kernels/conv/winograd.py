@@ -100,8 +100,8 @@ def _transformed_weights(transform: Transform, weight: Array) -> Array:
     matrix = np.array(transform.weights, np.float32)
     matrix = np.kron(matrix, matrix)
     result = np.empty((len(weight), len(matrix), weight.shape[3]), np.int16)
-    for own, taps in zip(result, weight, strict=True):
-        own[...] = matrix @ taps.reshape(9, -1)
+    for part in (slice(i, i + 8) for i in range(0, len(weight), 8)):  # Floats then stay in cache.
+        result[part] = matrix @ weight[part].reshape(-1, 9, weight.shape[3]).astype(np.float32)
     return result.reshape(len(weight), -1)
 
 
