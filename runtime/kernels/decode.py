@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import Any, NamedTuple
 
@@ -48,8 +48,17 @@ def rank_kernel(classifier: RankCodes, isa: Isa) -> Callable[..., Any]:
     return lambda *buffers: classifier.ranking(scanner.survivors(buffers[:count])[1])
 
 
-class _Scanner(threading.local):
-    """Results are views of thread-local buffers, valid until that thread's next call."""
+class _Findings(threading.local):
+    """A scan that writes to buffers of each thread's own."""
+
+    def __init__(self, bind: Callable[..., Any], anchors: int, cells: int, groups: int) -> None:
+        self.anchors, self.ends = np.empty(anchors, np.int64), np.empty(groups, np.int64)
+        self.values = np.empty((anchors, cells), np.float32)
+        self.scan = bind(self.anchors, self.values, self.ends)
+
+
+class _Scanner:
+    """Results are views that are valid until the same thread's next call."""
 
     def __init__(
         self, groups: Sequence[AnchorGroup], gates: Sequence[Sequence[Gate]], buffers: int, isa: Isa
@@ -59,31 +68,29 @@ class _Scanner(threading.local):
         layouts = tuple(map(_layout, groups, gates))
         offsets = [np.stack([x.anchors, *x.pixels.values()], axis=1).ravel() for x in groups]
         bounds = [x.ravel() for own in gates for gate in own for x in (gate.low, gate.high)]
-        self._anchors = np.empty(sum(layout.anchors for layout in layouts), np.int64)
-        self._values = np.empty((len(self._anchors), max(len(x.cells) for x in groups)), np.float32)
-        self._ends = np.empty(len(groups), np.int64)
-        self._scan = native(scan, isa, buffers, layouts).bind(
+        bind = partial(
+            native(scan, isa, buffers, layouts).bind,
             np.concatenate(offsets),
             np.concatenate([np.empty(0, np.int8), *bounds]),
             np.concatenate([group.values for group in groups]),
-            self._anchors,
-            self._values,
-            self._ends,
         )
+        anchors, cells = sum(x.anchors for x in layouts), max(len(x.cells) for x in groups)
+        self._findings = _Findings(bind, anchors, cells, len(groups))
 
     def survivors(self, buffers: Sequence[Array]) -> tuple[Array, Array]:
         """The anchors that pass, group by group, and their rows."""
-        found = self._scan(*buffers)
-        anchors = self._anchors[:found]
+        own = self._findings
+        found = own.scan(*buffers)
+        anchors = own.anchors[:found]
         if self._lookup_only:
-            return anchors, self._values[:found]
-        ends = self._ends.tolist()
+            return anchors, own.values[:found]
+        ends = own.ends.tolist()
         rows = [
-            group.rows(anchors[start:end], self._values[start:end, : len(group.cells)])
+            group.rows(anchors[start:end], own.values[start:end, : len(group.cells)])
             for group, start, end in zip(self._groups, [0, *ends], ends, strict=False)
             if start < end
         ]
-        return anchors, np.concatenate(rows) if rows else self._values[:0]
+        return anchors, np.concatenate(rows) if rows else own.values[:0]
 
 
 def _layout(group: AnchorGroup, gates: Sequence[Gate]) -> _GroupLayout:
