@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Border:
-    """The top and bottom rows of the only input often hold nothing but `pixel`.
+    """The outer rows and columns of the only input often hold nothing but `pixel`.
 
-    It is only a hint: the back end looks at each frame to see how many rows do.
+    It is only a hint: the back end looks at each frame to see how many do.
     """
 
     pixel: tuple[int, ...]
