@@ -137,7 +137,7 @@ class Scoring:
         for photo, observation in zip(photos, self._observed, strict=True):
             sure = (x["bbox"] for x in photo if x["score"] > TRUTH_FROM)
             corners = (np.array([x, y, x + width, y + height]) for x, y, width, height in sure)
-            if any(is_in_pixels(box / (observation.extent * 2)) for box in corners):
+            if any(is_in_pixels(box / np.tile(observation.extent, 2)) for box in corners):
                 raise ValueError(
                     "the pipeline's boxes are in the model's pixels, not in 0..1 of the photo; "
                     "put to_image_space before its ax_ step"

@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
 
@@ -73,6 +74,8 @@ def trunk(request):
 
     x = conv(builder.input(tensor(np.int8, 1, 203, 150, 3)), Window((4, 3), (2, 1), (0, 1, 3, 1)))
     y = conv(conv(x, SAME), Window((3, 1), pads=(2, 0, 2, 0), dilations=(2, 1)), x, depthwise=True)
+    after_relu = np.full(32, -120, np.int8)  # So that it spills, where the CPU's bytes saturate.
+    y = builder.add(replace(programs.conv(rng, 32, 32, Window((1, 1))), zero_point=after_relu), y)
     half = builder.add(layers.Channels(8, 24), x)
     joined = builder.add(layers.Concat(), half, builder.add(layers.MaxPool(SAME), y), y)
     z = conv(joined, Window((1, 1), (3, 2)))
@@ -102,7 +105,10 @@ def test_an_image_anywhere_in_the_border(trunk, rows, columns, threads):
         assert tuple(spans[-1][0]) == (max(0, top // 2 - 1), (bottom + 1) // 2, *skipped)
 
 
-@pytest.fixture(scope="module", params=[(np.int8, 21, 30), (np.int16, 21, 30), (np.int8, 19, 13)])
+@pytest.fixture(
+    scope="module",
+    params=[(np.int8, 21, 30), (np.int16, 21, 30), (np.int8, 19, 13)],
+)
 def head(request):
     """Outputs: scores joined to a branch, a branch with a residual, and one that is read whole."""
     rng, builder, (weights, *size) = np.random.default_rng(1), Builder(), request.param
@@ -140,6 +146,18 @@ def test_heads_are_right_wherever_a_score_passes(head, share, threads):
     listed, dense = seen[-1][0].reshape(5, 2, 4)[..., 1].T > 0
     assert (listed.all(), dense.all()) == (0 < share <= 0.003, share == 1) or 0.003 < share < 1
     assert (listed ^ dense).all() or not (share or listed.any() or dense.any())
+
+
+@pytest.mark.parametrize("weights", [np.int8, np.int16])
+@pytest.mark.parametrize("size", [(1, 300), (2, 300), (300, 1), (23, 13)])
+def test_heads_whose_rows_are_folded(size, weights):
+    rng, builder = np.random.default_rng(2), Builder()
+    x = builder.input(tensor(np.int8, 1, *size, 16))
+    heads = [convolved(rng, builder, weights, x, count, Window((1, 1))) for count in (1, 4)]
+    segment = programs.segment_of(builder, heads)
+    (buffer,) = programs.buffers_for(segment, rng)
+    every_pixel = Demand((Level((0, 1), ((0, 0),)),), np.int16([-128, 127]))
+    assert_same_bits(fresh_runs(segment)(Shortcuts(demand=every_pixel), buffer), segment(buffer))
 
 
 def detector(form, folder, **border):

@@ -28,6 +28,8 @@ def _lower(conv: Conv, isa: Isa, inputs: Sequence[View], result: View) -> list[L
         launch = lower_winograd(isa, conv, transform, inputs, result)
     else:
         launch = (lower_depthwise if conv.depthwise else lower_direct)(isa, conv, inputs, result)
-    if result.size[:2] != (height, width):  # Once folded, its rows can only be left out together.
-        launch = replace(launch, rows=height if launch.bands == 1 else 0)
+    if result.size[:2] != (height, width):
+        # A span counts unfolded rows, so it can only ask for all or none, and must reach them all.
+        takes_span = launch.bands == 1 and result.size[0] <= height
+        launch = replace(launch, rows=height if takes_span else 0)
     return [replace(launch, products=conv.weight[0].size)]
