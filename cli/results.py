@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from axfuse.ir.dialects.vision.coordinates import is_in_pixels
+from axfuse.ir.dialects.vision.coordinates import require_image_space
 from axfuse.ir.types import Array, TensorType
 from axfuse.runtime.formats.archive import write_file
 from axfuse.runtime.results.drawing import draw_results
@@ -60,10 +60,6 @@ def save_annotated(image: Array, results: Any, path: Path) -> None:
 
 
 def _box(found: Located, image: Array) -> list[float]:
-    if is_in_pixels(found.bbox):  # Clipping would hide it, and put every box in a corner.
-        raise ValueError(
-            "the pipeline's boxes are in the model's pixels, not in 0..1 of the photo; "
-            "put to_image_space before its ax_ step"
-        )
+    require_image_space(found.bbox)  # Clipping would hide it, and put every box in a corner.
     height, width = image.shape[:2]
     return list(found.bbox.to_pixels(width, height))

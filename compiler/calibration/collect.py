@@ -35,7 +35,8 @@ def collect_ranges(graph: Graph, samples: Iterable[Sample], reservoir: SampleRes
     entering = [x for region in device_regions(graph) for x in region.inputs]
     watched = dict.fromkeys(inner, ()) | dict.fromkeys(entering, PIXEL_STEPS)
     observer = _Observer(graph, watched)
-    signature, total = observer.signature, dict[Value, Statistics]()
+    signature = observer.signature
+    total: _Seen = {}
     bound = ((x.label, x.bind(signature)) for x in in_batches(samples, signature))
     for inputs, seen in in_order(observer, bound, observer.probe.bytes):
         if reservoir.offer(inputs):

@@ -77,7 +77,8 @@ class SampleReservoir:
         size = sum(x.nbytes for x in inputs) + 1
         room = max(1, min(self.effort.samples, self.effort.memory // size))
         if len(self.samples) < room:
-            return self.samples.append(inputs)
+            self.samples.append(inputs)
+            return
         if (place := int(self.random.integers(self.offered))) < room:
             self.samples[place], inputs = inputs, self.samples[place]
         if len(self.spares) < min(room, self.effort.memory // (3 * size)):

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from axfuse.ir.types import INT8, Array
+from axfuse.runtime.jit import Value
+
+Count = TypeVar("Count", int, Value)
 
 CACHE_LINE = 64
 
@@ -99,11 +102,12 @@ def aligned(size: int) -> NDArray[np.int8]:
     return memory[start : start + size]
 
 
-def ceil_div(size: int, unit: int) -> int:
-    return -(-size // unit)
+def ceil_div(size: Count, unit: Count | int) -> Count:
+    """Also of a kernel's own values, whose division rounds towards zero."""
+    return (size + (unit - 1)) // unit
 
 
-def round_up(size: int, unit: int) -> int:
+def round_up(size: Count, unit: int) -> Count:
     return ceil_div(size, unit) * unit
 
 

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from axfuse.ir import graph
 from axfuse.ir.dialects.device.layers import Layer
 from axfuse.ir.operator import Operator
-from axfuse.runtime.emulator.buffers import Buffer, View
+from axfuse.runtime.emulator.buffers import Buffer, View, ceil_div
 from axfuse.runtime.jit import Function, Index, Isa, Pointer, Value, chunks
 
 
@@ -60,7 +60,7 @@ class Task:
 
     def columns(self, width: int, unit: int = 1) -> tuple[Value, Value]:
         """The first unit of a row that the task must compute, and the one to stop at."""
-        return self._span[2] // unit, (width + unit - 1 - self._span[3]) // unit
+        return self._span[2] // unit, ceil_div(width - self._span[3], unit)
 
     def blocks(self, channels: int, width: int) -> Iterator[tuple[Value, int]]:
         """This task's blocks of output channels, by start and length. Threads may share a band."""

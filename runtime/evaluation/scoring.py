@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from axfuse.ir.dialects.vision.coordinates import is_in_pixels
+from axfuse.ir.dialects.vision.coordinates import require_image_space
 from axfuse.runtime.datasets.labels import Instance
 from axfuse.runtime.evaluation import differences, metrics
 from axfuse.runtime.evaluation.metrics import TRUTH_FROM, Score
@@ -135,13 +135,9 @@ class Scoring:
 
     def _require_image_space(self, photos: Sequence[list[Record]]) -> None:
         for photo, observation in zip(photos, self._observed, strict=True):
-            sure = (x["bbox"] for x in photo if x["score"] > TRUTH_FROM)
-            corners = (np.array([x, y, x + width, y + height]) for x, y, width, height in sure)
-            if any(is_in_pixels(box / np.tile(observation.extent, 2)) for box in corners):
-                raise ValueError(
-                    "the pipeline's boxes are in the model's pixels, not in 0..1 of the photo; "
-                    "put to_image_space before its ax_ step"
-                )
+            extent = np.tile(observation.extent, 2)
+            for x, y, width, height in (x["bbox"] for x in photo if x["score"] > TRUTH_FROM):
+                require_image_space(np.array([x, y, x + width, y + height]) / extent)
 
     def _seen(self, stage: str) -> list[Seen]:
         return [x.stages.get(stage, Seen()) for x in self._observed]

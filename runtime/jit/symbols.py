@@ -36,5 +36,5 @@ def _source_digest(module: str) -> str:
 
 @cache
 def _package_digest(package: Path) -> str:
-    sources = sorted(package.rglob("*.py"), key=str)
+    sources = sorted(package.rglob("*.py"))
     return hashlib.sha256(b"".join(x.read_bytes() for x in sources)).hexdigest()

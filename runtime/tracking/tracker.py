@@ -163,9 +163,9 @@ def _as_rows(results: Any) -> Array:
         (*x.bbox, 1 if x.score is None else x.score, class_number(x.class_id)) for x in results
     ]
     rows = np.array(values, float).reshape(-1, 6)
-    for box in (x.bbox for x in results if is_in_pixels(x.bbox) or not math.isfinite(sum(x.bbox))):
+    if wrong := [x.bbox for x in results if is_in_pixels(x.bbox) or not math.isfinite(sum(x.bbox))]:
         raise ValueError(
-            f"tracker takes boxes in 0..1 of the image, not {box}; "
+            f"tracker takes boxes in 0..1 of the image, not {wrong[0]}; "
             "put to_image_space before its ax_ step"
         )
     if not np.isfinite(rows[:, 4]).all():

@@ -14,6 +14,15 @@ def is_in_pixels(box: Iterable[float]) -> bool:
     return min(abs(x0 + x1), abs(y0 + y1)) > 2 * LARGEST_COORDINATE
 
 
+def require_image_space(box: Iterable[float]) -> None:
+    """For the corners of a pipeline's result."""
+    if is_in_pixels(box):
+        raise ValueError(
+            "the pipeline's boxes are in the model's pixels, not in 0..1 of the photo; "
+            "put to_image_space before its ax_ step"
+        )
+
+
 class Placement(NamedTuple):
     """An affine map from 0..1 of a crop to 0..1 of the whole frame. By default, the identity."""
 

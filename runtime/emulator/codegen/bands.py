@@ -139,7 +139,7 @@ class Band:
         top, left = self.window.pads[0], min(self.window.pads[1], self.width)
         copied = min(self.source[1], self.width - left)
         (first, count), stride = self.rows_of(task), self.window.strides[0]
-        last = (count + (row_unit - 1)) // row_unit * row_unit - 1
+        last = round_up(count, row_unit) - 1
         copier, parts = self._copier(f, copied)
         rows = first * stride - top, last * stride + self.window.span(0), f.index(self.source[0])
         columns = f.index(left), f.index(copied), f.index(self.width)

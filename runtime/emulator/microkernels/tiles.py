@@ -37,8 +37,8 @@ class Tile:
     @cache
     def covering(cls, isa: Isa, pixels: int, channels: int) -> Self:
         """The tile that fits the registers and has the lowest cost for an output of this size."""
-        # Besides the accumulators, registers hold the weights, an activation and a product.
         side = cls.SIDE
+        # Besides the accumulators, registers hold the weights, an activation and a product.
         fitting = (
             cls(isa, height, vectors)
             for vectors in range(1, 7)
@@ -70,9 +70,8 @@ class Tile:
         dot = dot_of(self.isa)
         weight = zero_padded(weight, round_up(len(weight), self.channels), axis=0)
         words = np.ascontiguousarray(weight, dot.weight).view(np.int32)
-        return words.reshape(-1, self.channels, words.shape[1] // self.SIDE, self.SIDE).swapaxes(
-            1, 2
-        )
+        terms = words.shape[1] // self.SIDE
+        return words.reshape(-1, self.channels, terms, self.SIDE).swapaxes(1, 2)
 
     def prefetching(
         self,

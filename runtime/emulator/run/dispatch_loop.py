@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from axfuse.runtime.emulator.buffers import CACHE_LINE
+from axfuse.runtime.emulator.buffers import CACHE_LINE, ceil_div
 from axfuse.runtime.jit import Function, Pointer, Value
 
 SPINS = 16384
@@ -62,14 +62,14 @@ def dispatch(f: Function, most_operands: int) -> None:
             entry[field] for field in range(len(Entry._fields))
         )
         image, span = phase // count, f.at(bases[base] + offset, np.int64)
-        bands = ((span[1] - span[0] + rows - 1) // rows).minimum(bands).maximum(0)
+        bands = ceil_div(span[1] - span[0], rows).minimum(bands).maximum(0)
         with f.loop((bands > 0).where(operand_count, 0)) as i:
             _locate(records + (record + 5 * i), bases, image, operands + 3 * i)
         with f.loop(workers) as distance:
             worker = (own + distance) % workers
             claims = finished + (worker + 1) * (phases + _PADDING) + phase
             start, end = (bands * blocks * x // workers for x in (worker, worker + 1))
-            with _claim_loop(f, claims, start // blocks, (end + blocks - 1) // blocks) as band:
+            with _claim_loop(f, claims, start // blocks, ceil_div(end, blocks)) as band:
                 first, last = (
                     (start - band * blocks).maximum(0),
                     (end - band * blocks).minimum(blocks),

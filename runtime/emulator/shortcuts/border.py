@@ -46,13 +46,13 @@ class KeptBorder:
         ]
         tensors = record(blank, self._kept)
         table, slots = spans((1 + _SIDES) * len(self._kept))
+        free = iter(slots)
         launches: list[Launch] = []
         for launch in schedule.launches:
             if (value := launch.result) and value in tensors:
                 # Restoring comes second, since a kernel may overhang the columns of its span.
                 parts = launch, *[_restore(tensors[value], schedule.views[value])] * _SIDES
-                own = slots[len(parts) * self._kept.index(value) :]
-                launches += (replace(x, span=span) for x, span in zip(parts, own, strict=False))
+                launches += (replace(part, span=next(free)) for part in parts)
             else:
                 launches.append(launch)
         self.schedule = replace(schedule, launches=launches, boundary=[*schedule.boundary, table])

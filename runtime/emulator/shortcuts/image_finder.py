@@ -15,12 +15,12 @@ class ImageFinder:
     """The rectangle always holds `middle`, so that what can be kept is known in advance."""
 
     def __init__(self, blank: Array, info: TensorInfo, isa: Isa) -> None:
-        self._size = _, width = info.unpadded_shape[1:3]
+        self._size = info.unpadded_shape[1:3]
         self.middle = tuple(range(size // 2, size // 2 + 1) for size in self._size)
         _, self._row, self._pixel, _ = blank.strides
         top, left = info.padding[1][0], info.padding[2][0]
         self._corner = top * self._row + left * self._pixel
-        line = blank[0, top, left : left + width].view(np.int8).copy()
+        line = blank[0, top, left : left + self._size[1]].view(np.int8).copy()
         self._blank_rows, self._blank_strips = (
             native(count_blank, isa, x.size).bind(x) for x in (line, line[:_STRIP])
         )

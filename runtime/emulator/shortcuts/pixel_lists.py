@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from axfuse.ir.dialects.tensor.windows import Window
-from axfuse.runtime.emulator.buffers import Buffer, View, scratch
+from axfuse.runtime.emulator.buffers import Buffer, View, ceil_div, scratch
 from axfuse.runtime.emulator.codegen.copy import copy_pixel
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
 from axfuse.runtime.jit import Function, Index, Pointer, Value, chunks
@@ -114,7 +114,7 @@ class Halo(Kernel):
                 _put(pixels, count.value, y, x)
                 count.value += 1 - seen[y * self.width + x].astype(np.int64)
                 seen[y * self.width + x] = 1
-        rows = (count.value + (ROW - 1)) // ROW
+        rows = ceil_div(count.value, ROW)
         with f.loop(count.value, rows * ROW) as spare:  # The last row repeats its last pixel.
             _put(pixels, spare, *_get(pixels, count.value - 1))
         compact[1] = (rows <= self.rows).where(rows, 0)

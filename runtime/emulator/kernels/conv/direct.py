@@ -1,7 +1,7 @@
 """Direct convolution: an implicit GEMM over each window, with no im2col buffer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -13,7 +13,7 @@ from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, 
 from axfuse.runtime.emulator.codegen.bands import WORD, Band, PixelFormat
 from axfuse.runtime.emulator.codegen.epilogue import Epilogue, StoredSums, SumsWriter
 from axfuse.runtime.emulator.kernel import Kernel, Launch, Task
-from axfuse.runtime.emulator.kernels.conv.spills import Spills, with_bytes
+from axfuse.runtime.emulator.kernels.conv.spills import Spills, risky_weights
 from axfuse.runtime.emulator.microkernels.dot import dot_of
 from axfuse.runtime.emulator.microkernels.rows import Upcoming, Windows, multiply_row
 from axfuse.runtime.emulator.microkernels.squares import SquareTile
@@ -62,7 +62,8 @@ def finishing(
     isa: Isa, conv: Conv, source: View, finish: Finish, finish_operands: Sequence[View]
 ) -> Launch:
     """Hands the convolution's sums to `finish`, whatever its formula."""
-    isa = with_bytes(isa, conv)
+    if (risky := risky_weights(isa, conv)) is not None:
+        isa = replace(isa, name=dot_of(isa).narrower)
     dot, channels = dot_of(isa), finish.channels
     width = conv.window.output_size(source.size)[1]
     tile = (SquareTile if dot.square else Tile).covering(isa, width, channels)
@@ -73,7 +74,7 @@ def finishing(
     runs = zero_padded(runs, round_up(runs.shape[2], tile.group))
     operands = (
         *band.operands(source, conv.zero_point),
-        *(Spills.operands(conv, band, isa) if dot.pairs else ()),
+        *(() if risky is None else Spills.operands(risky, band, isa)),
         constant(offsets),
         constant(tile.pack(runs.reshape(channels, -1))),
         folded_bias(conv, dot.shift, round_up(channels, tile.channels)),

@@ -15,7 +15,7 @@ import numpy as np
 from axfuse.ir.dialects.device.layers import Conv
 from axfuse.ir.dialects.tensor.windows import Window
 from axfuse.ir.types import Array
-from axfuse.runtime.emulator.buffers import View, constant, round_up, scratch, zero_padded
+from axfuse.runtime.emulator.buffers import View, ceil_div, constant, round_up, scratch, zero_padded
 from axfuse.runtime.emulator.codegen.bands import WORD, Band
 from axfuse.runtime.emulator.kernel import Task
 from axfuse.runtime.emulator.microkernels.dot import dot_of
@@ -34,23 +34,22 @@ _UNROLLED = 2
 _ODD_BYTES = -0x00FF0100
 
 
-def with_bytes(isa: Isa, conv: Conv) -> Isa:
-    """The same vectors under the name of the saturating dot product, if that should be faster."""
+def risky_weights(isa: Isa, conv: Conv) -> Array | None:
+    """For each input channel, its largest weight in any pair that can reach the clamp.
+
+    None if the saturating dot product would not be faster.
+    """
     channels, _, _, depth = conv.weight.shape
-    name = dot_of(isa).narrower
-    if not name or conv.window != Window((1, 1)) or min(channels, depth) < MIN_CHANNELS:
-        return isa
-    usual = zero_padded(conv.zero_point + np.int32(128 + USUAL_REACH), round_up(depth, 2))
-    sums = (_risky_weights(conv) * usual).reshape(-1, 2).sum(axis=1)
-    return replace(isa, name=name) if np.mean(sums >= CLAMP) <= MOST_SPILLED else isa
-
-
-def _risky_weights(conv: Conv) -> Array:
-    """For each input channel, its largest weight in any pair that can reach the clamp."""
-    weight = zero_padded(conv.weight[:, 0, 0], round_up(conv.weight.shape[3], 2))
+    is_pointwise = conv.window == Window((1, 1))
+    if not dot_of(isa).narrower or not is_pointwise or min(channels, depth) < MIN_CHANNELS:
+        return None
+    weight = zero_padded(conv.weight[:, 0, 0], round_up(depth, 2))
     halves = weight[:, 0::2].astype(np.int16), weight[:, 1::2].astype(np.int16)
     is_risky = np.abs(halves[0] + halves[1]) > CLAMP // 255
-    return np.stack([(np.abs(x) * is_risky).max(axis=0) for x in halves], axis=1).ravel()
+    risky = np.stack([(np.abs(x) * is_risky).max(axis=0) for x in halves], axis=1).ravel()
+    usual = zero_padded(conv.zero_point + np.int32(128 + USUAL_REACH), risky.size)
+    sums = (risky * usual).reshape(-1, 2).sum(axis=1)
+    return risky if np.mean(sums >= CLAMP) <= MOST_SPILLED else None
 
 
 class Spills(NamedTuple):
@@ -62,9 +61,9 @@ class Spills(NamedTuple):
     """Where the entries of each row start, and then where the last ones end."""
 
     @staticmethod
-    def operands(conv: Conv, band: Band, isa: Isa) -> list[View]:
+    def operands(risky: Array, band: Band, isa: Isa) -> list[View]:
         depth = band.pixel.depth
-        risky = zero_padded(_risky_weights(conv), round_up(depth, WORD * isa.lanes))
+        risky = zero_padded(risky, round_up(depth, WORD * isa.lanes))
         entries = scratch(np.int32, 3 * band.rows * band.columns * depth // WORD)
         return [constant(risky.astype(np.int8)), entries, scratch(np.int64, band.rows + 1)]
 
@@ -74,10 +73,11 @@ class Spills(NamedTuple):
         risky, entries, ends = task.array(np.int32), task.array(np.int32), task.array(np.int64)
         rows = band.rows_of(task)[1], f.index(band.width)
         words, columns = pixels.view(np.int32), task.columns(band.source[1])
-        terms: Index = band.pixel.depth // WORD
+        terms = band.pixel.depth // WORD
+        vectors = ceil_div(terms, tile.isa.lanes)
         # Deep layers share their code. In shallow ones, a loop would double the scan's time.
-        terms = f.index(terms) if terms > _UNROLLED * tile.isa.lanes else terms
-        _scan(f, tile.isa, terms, words, rows, columns, risky, entries, ends)
+        depth = (f.index(terms), f.index(vectors)) if vectors > _UNROLLED else (terms, vectors)
+        _scan(f, tile.isa, depth, words, rows, columns, risky, entries, ends)
         return cls(tile, entries, ends)
 
     def add(self, f: Function, row: Value, weights: Pointer, sums: Pointer) -> None:
@@ -91,7 +91,7 @@ class Spills(NamedTuple):
 def _scan(
     f: Function,
     isa: Isa,
-    terms: Index,
+    depth: tuple[Index, Index],
     words: Pointer,
     rows: tuple[Value, Value],
     columns: tuple[Value, Value],
@@ -100,11 +100,12 @@ def _scan(
     ends: Pointer,
 ) -> None:
     (height, width), pairs, end = rows, dot_of(isa).pairs, f.variable(f.index(0))
+    terms, vectors = depth
     assert pairs
 
     def bounds(pixel: Pointer) -> Iterator[tuple[Value, Value]]:
         """On each pair's sum. Where the last vector overhangs the pixel, it meets zeros."""
-        for vector in counted(f, (terms + isa.lanes - 1) // isa.lanes, _UNROLLED):
+        for vector in counted(f, vectors, _UNROLLED):
             first = vector * isa.lanes
             yield first, pairs(*((x + first).load(isa.lanes) for x in (pixel, risky)))
 

@@ -42,7 +42,7 @@ def best_transform(isa: Isa, conv: Conv, result: View) -> Transform | None:
         return None
     if conv.depthwise or not has_16_bit_dot(isa):
         return None
-    (height, width, _), depth = result.size, conv.weight.shape[3]
+    (height, width, _), depth = result.size, conv.zero_point.size
     largest_sum = 128 * int(np.abs(conv.weight).sum(axis=(1, 2, 3), dtype=np.int64).max())
 
     def products_per_output(transform: Transform) -> float:
@@ -78,12 +78,11 @@ def lower_winograd(
     band = Band.over(source, conv.window, pixel, rows * transform.side, transform.side)
     epilogue, epilogue_operands = epilogue_of(conv, others, result)
     kernel = Winograd(transform, band, tile, epilogue)
+    weight = _transformed_weights(transform, zero_padded(conv.weight, 2 * kernel.terms))
     operands = (
         *band.operands(source, conv.zero_point),
         scratch(np.int16, kernel.planes * kernel.plane(pixel.depth)),
-        constant(
-            tile.pack(_transformed_weights(transform, zero_padded(conv.weight, 2 * kernel.terms)))
-        ),
+        constant(tile.pack(weight)),
         folded_bias(conv, 0, round_up(channels, tile.channels)),
         scratch(np.int32, kernel.planes * kernel.plane(tile.channels)),
         scratch(np.int32, band.rows * band.columns * tile.channels),
@@ -140,7 +139,7 @@ class Winograd(Kernel):
         pixels, planes = band.fill(f, task, side), task.array(np.int16)
         weights, bias, products, sums = (task.array(np.int32) for _ in range(4))
         writer = self.epilogue.bind(f, task)
-        down, depth = (band.rows_of(task)[1] + (side - 1)) // side, band.pixel.depth
+        down, depth = ceil_div(band.rows_of(task)[1], side), band.pixel.depth
         start, stop = task.columns(self.epilogue.width, side)
         patches, transform = (down, stop - start), self.transform
         source = _Grid.of(pixels + band.corner(0, start * side), band.width, depth)
@@ -161,7 +160,7 @@ class Winograd(Kernel):
         self, f: Function, patches: Value, inputs: "_Grid", weights: Pointer, outputs: "_Grid"
     ) -> None:
         tile, size, last = self.tile, self.transform.size, len(self.transform.weights) - 1
-        tiles, words = (patches + (tile.pixels - 1)) // tile.pixels, self.terms * tile.words
+        tiles, words = ceil_div(patches, tile.pixels), self.terms * tile.words
         step = ceil_div(4 * tile.words, ceil_div(self.patches, tile.pixels))
         with f.loop(size) as i, f.loop(size) as j:
             matrix = weights + (i.minimum(last) * (last + 1) + j.minimum(last)) * words
